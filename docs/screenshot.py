@@ -13,9 +13,9 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 from draftlight_app.store import Unsent
 from draftlight_app.window import application
-from draftlight_app.window.marks import Place, lost_guesses
-from draftlight_app.window.theme import theme
-from draftlight_app.window.transcript.row import Looks
+from draftlight_app.window.chat.transcript.row import Looks
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.state.marks import Place, lost_guesses
 
 PAIR = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "draft": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 EARLIER = ["What is the capital of Portugal?", "Translate “good morning” into French."]

@@ -1,3 +1,4 @@
+import gc
 import os
 import threading
 from pathlib import Path
@@ -13,6 +14,24 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("DRAFTLIGHT_KERNEL_CACHE", str(Path(__file__).parent.parent / "build" / "kernels"))
 if not nvidia_gpus():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+
+
+def _uses_qt(item):
+    return item is not None and "qapp" in item.fixturenames
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item, nextitem):
+    """As in the window, the collector never starts by itself while there are QObjects that it could destroy."""
+    if not _uses_qt(item):
+        return (yield)
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.collect(1 if _uses_qt(nextitem) else 2)
+        if not _uses_qt(nextitem):
+            gc.enable()
 
 
 @pytest.fixture(scope="session", autouse=True)

@@ -4,6 +4,8 @@ import sys
 
 import pytest
 
+from draftlight_app.window.state import collector
+
 
 def pytest_itemcollected(item):
     item.add_marker(pytest.mark.filterwarnings("ignore:path is deprecated:DeprecationWarning:ziamath"))
@@ -45,7 +47,7 @@ def loop(qapp):
 
     errors = []
     qapp.setQuitOnLastWindowClosed(False)
-    with qasync.QEventLoop(qapp) as loop:
+    with qasync.QEventLoop(qapp) as loop, collector.on_timer(loop):
         asyncio.set_event_loop(loop)
         loop.set_exception_handler(lambda _loop, context: errors.append(context))
         yield loop

@@ -19,12 +19,12 @@ import qasync
 from PySide6.QtWidgets import QApplication, QWidget
 
 from draftlight import Settings, Span, Trace, write_trace
-from draftlight_app.window.background import in_thread
-from draftlight_app.window.insight.html_export import write_html
+from draftlight_app.window.insight.common.html_export import write_html
 from draftlight_app.window.insight.panel import InsightPanel
-from draftlight_app.window.insight.replay import sample_trace
-from draftlight_app.window.marks import Place
-from draftlight_app.window.theme import theme
+from draftlight_app.window.insight.replay.window import sample_trace
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.state.background import in_thread
+from draftlight_app.window.state.marks import Place
 from draftlight_app.worker import LoadRequest, Worker
 
 LONGEST_STEP, MOST_SLOWDOWN = 0.05, 0.05

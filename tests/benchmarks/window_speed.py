@@ -23,7 +23,8 @@ from PySide6.QtCore import Qt, QTimer
 
 from draftlight import Choice, Trace
 from draftlight_app.store import Store, Unsent
-from draftlight_app.window import application, collector
+from draftlight_app.window import application
+from draftlight_app.window.state import collector
 from support.scripted import Scripted, finished, make_rounds, split
 
 SENTENCE = "The draft guesses **a few** tokens, and the target checks `all` of them in one pass, number {n}. "

@@ -8,8 +8,8 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QLabel
 
 from draftlight_app.window.application import open_window
-from draftlight_app.window.legend import mark_format
-from draftlight_app.window.marks import Mark
+from draftlight_app.window.reading.legend import mark_format
+from draftlight_app.window.state.marks import Mark
 from support.qt import until
 from support.scripted import Scripted
 

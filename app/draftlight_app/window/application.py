@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import gc
 import logging
 import os
 import signal
@@ -18,12 +17,13 @@ from draftlight import DraftlightError, Engine, Trace
 from draftlight_app.store import Preferences
 from draftlight_app.window import smooth_load
 from draftlight_app.window.display import NO_DISPLAY
-from draftlight_app.window.main_window import MainWindow
-from draftlight_app.window.markdown.view import ReadingView
-from draftlight_app.window.marks import MarkedText
+from draftlight_app.window.frame.main_window import MainWindow
+from draftlight_app.window.kit.theme import application_icon, theme
+from draftlight_app.window.reading.markdown.view import ReadingView
+from draftlight_app.window.state import collector
 from draftlight_app.window.state.alerts import Alert, explain
+from draftlight_app.window.state.marks import MarkedText
 from draftlight_app.window.state.session import Session
-from draftlight_app.window.theme import application_icon, theme
 from draftlight_app.worker import Worker
 
 _SWITCH_SECONDS = 0.001
@@ -33,14 +33,13 @@ _SWITCH_SECONDS = 0.001
 def run(main: Callable[[], Coroutine[Any, Any, None]]) -> int:
     application = QApplication.instance() or _application()
     sys.setswitchinterval(_SWITCH_SECONDS)
-    with qasync.QEventLoop(application) as loop:
+    with qasync.QEventLoop(application) as loop, collector.on_timer(loop):
         asyncio.set_event_loop(loop)
         task = loop.create_task(main())
         task.add_done_callback(lambda _: loop.stop())
         while not task.done():  # Quit from the Dock or a log-out ends Qt's loop before all is saved.
             loop.run_forever()
         task.result()
-    gc.unfreeze()  # Some libraries complain of leaks if their objects outlive Python.
     return 0
 
 
@@ -78,7 +77,7 @@ async def chat(
 
 
 async def replay(trace: Trace) -> None:
-    from draftlight_app.window.insight.replay import ReplayWindow
+    from draftlight_app.window.insight.replay.window import ReplayWindow
 
     _apply_theme(Preferences())
     window, closed = ReplayWindow(trace), asyncio.Event()
@@ -92,7 +91,7 @@ async def replay(trace: Trace) -> None:
 
 async def smoke_test() -> None:
     """Uses each part that needs data files, which a packaged build may lack."""
-    from draftlight_app.window.insight.replay import ReplayWindow, sample_trace
+    from draftlight_app.window.insight.replay.window import ReplayWindow, sample_trace
 
     _apply_theme(Preferences())
     window = MainWindow(Session(Worker()))

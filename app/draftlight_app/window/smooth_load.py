@@ -8,7 +8,7 @@ from typing import Any
 
 import draftlight
 from draftlight import Engine
-from draftlight_app.window import collector
+from draftlight_app.window.state import collector
 
 
 def load(**arguments: Any) -> Engine:

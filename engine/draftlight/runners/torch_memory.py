@@ -32,7 +32,8 @@ def release(error: BaseException | None = None) -> None:
     while error is not None:
         traceback.clear_frames(error.__traceback__)
         error = error.__context__
-    gc.collect()
+    if gc.isenabled():  # A program that turned the collector off has a thread of its own for it.
+        gc.collect()
     trim()
 
 

@@ -8,18 +8,18 @@ from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QTabWidget, QWidget
 
 from draftlight import Settings, Trace
-from draftlight_app.window.insight.charts import ChartsPage
-from draftlight_app.window.insight.exporting import ExportButton
-from draftlight_app.window.insight.inspect_page import InspectPage
-from draftlight_app.window.insight.job_bar import Context, JobBar
-from draftlight_app.window.insight.parts import scrolled
-from draftlight_app.window.insight.race_page import RacePage
-from draftlight_app.window.insight.replay_page import ReplayPage
-from draftlight_app.window.insight.series import Series
+from draftlight_app.window.insight.charts.page import ChartsPage
+from draftlight_app.window.insight.common.exporting import ExportButton
+from draftlight_app.window.insight.common.job_bar import Context, JobBar
+from draftlight_app.window.insight.common.parts import scrolled
+from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.insight.inspect.page import InspectPage
+from draftlight_app.window.insight.race.page import RacePage
+from draftlight_app.window.insight.replay.page import ReplayPage
 from draftlight_app.window.insight.throttle import Throttle
-from draftlight_app.window.insight.tuner_page import TunerPage
-from draftlight_app.window.marks import Place
-from draftlight_app.window.widgets import column
+from draftlight_app.window.insight.tuner.page import TunerPage
+from draftlight_app.window.kit.widgets import column
+from draftlight_app.window.state.marks import Place
 from draftlight_app.worker import Worker
 
 PAGES = ("inspect", "charts", "replay", "race", "tuner")

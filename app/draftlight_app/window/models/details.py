@@ -7,10 +7,10 @@ from PySide6.QtWidgets import QProgressBar, QWidget
 
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, Needs, format_size
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, frame, label, row, set_role
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.pickers import FITS
 from draftlight_app.window.models.rows import Row, RowList, facts
-from draftlight_app.window.widgets import STRETCH, ElidedLabel, button, column, frame, label, row, set_role
 
 _NO_DRAFT = ""
 _TONES = {"same": "good", "translated": "warning", "unfit": ""}

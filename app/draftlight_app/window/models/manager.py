@@ -9,11 +9,11 @@ from PySide6.QtWidgets import QDialog, QLineEdit, QMessageBox, QProgressBar, QPu
 
 from draftlight import Progress, models
 from draftlight.models import CataloguePair, ModelInfo, format_size, short_name
+from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, button, column, frame, label, row
 from draftlight_app.window.models.details import Details
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.rows import Row, RowList, model_row
 from draftlight_app.window.models.storage import StoragePage, choose_path
-from draftlight_app.window.widgets import ElidedLabel, IconButton, button, column, frame, label, row
 
 _UNTRIED = " These files are untried in Draftlight."
 

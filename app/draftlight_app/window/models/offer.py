@@ -6,9 +6,9 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFrame, QPushButton, QWidget
 
 from draftlight.models import format_size
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, frame, label, row, tip
 from draftlight_app.window.models.library import Library, Suggestion
 from draftlight_app.window.models.rows import facts
-from draftlight_app.window.widgets import STRETCH, ElidedLabel, button, column, frame, label, row, tip
 
 
 class Offer(QWidget):

@@ -10,9 +10,9 @@ from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, format_size, short_name
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.widgets import icon, label, row, tip
 from draftlight_app.window.models.library import Library
-from draftlight_app.window.theme import theme
-from draftlight_app.window.widgets import icon, label, row, tip
 
 _NAME_WIDTH = 26  # In average characters.
 FITS = {"same": "fits", "translated": "gains less", "unfit": "does not fit"}

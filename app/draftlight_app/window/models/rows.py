@@ -9,8 +9,8 @@ from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
 from draftlight.models import ModelInfo, format_size
-from draftlight_app.window.theme import theme
-from draftlight_app.window.widgets import tip
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.widgets import tip
 
 _PAD, _GAP = 10, 6
 _LEFT = Qt.AlignmentFlag.AlignLeft | Qt.AlignmentFlag.AlignVCenter

@@ -11,9 +11,9 @@ from PySide6.QtWidgets import QDoubleSpinBox, QFileDialog, QFrame, QLayout, QSpi
 
 from draftlight import models
 from draftlight.models import format_size
+from draftlight_app.window.kit.widgets import STRETCH, button, column, frame, label, row
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.rows import Row, RowList
-from draftlight_app.window.widgets import STRETCH, button, column, frame, label, row
 
 _State = tuple[int, int, list[tuple[str, Path]]]
 

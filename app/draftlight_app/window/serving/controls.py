@@ -4,8 +4,8 @@ from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QGuiApplication
 from PySide6.QtWidgets import QCheckBox, QFrame, QSpinBox
 
+from draftlight_app.window.kit.widgets import STRETCH, IconButton, column, label, row, set_role
 from draftlight_app.window.serving.switch import Switch
-from draftlight_app.window.widgets import STRETCH, IconButton, column, label, row, set_role
 
 _OFF = "Editors and scripts on this machine can use the loaded pair through an OpenAI-compatible API."
 _ON = "Give this base URL to the other program. Any model name and API key will do."

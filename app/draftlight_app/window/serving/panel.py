@@ -7,9 +7,9 @@ from PySide6.QtGui import QAction, QShowEvent
 from PySide6.QtWidgets import QWidget
 
 from draftlight_app.store import Preferences
+from draftlight_app.window.kit.widgets import column
 from draftlight_app.window.serving.controls import Controls
 from draftlight_app.window.serving.switch import Switch
-from draftlight_app.window.widgets import column
 from draftlight_app.worker import Worker
 
 if TYPE_CHECKING:

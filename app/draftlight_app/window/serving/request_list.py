@@ -5,8 +5,8 @@ from PySide6.QtGui import QColor
 from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from draftlight_app.server import State
+from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.serving.history import History, Request
-from draftlight_app.window.theme import theme
 
 _COLUMNS = ("Time", "State", "Request", "Tokens", "Tokens/s", "Accepted")
 

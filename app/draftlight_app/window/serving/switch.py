@@ -9,8 +9,8 @@ from PySide6.QtCore import QObject, Signal
 from draftlight import DraftlightError, EngineInfo, Settings, measure
 from draftlight_app.server import DEFAULT_PORT, Activity, Config, Server
 from draftlight_app.store import Preferences
-from draftlight_app.window.background import in_thread, spawn
 from draftlight_app.window.serving.history import History
+from draftlight_app.window.state.background import in_thread, spawn
 from draftlight_app.worker import Worker
 
 _TOP_CHOICES = 5  # For the inspector.

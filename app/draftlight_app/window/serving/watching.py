@@ -6,11 +6,11 @@ from PySide6.QtWidgets import QCheckBox, QSplitter, QWidget
 
 from draftlight_app.server import State
 from draftlight_app.window.insight.panel import InsightPanel
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, label, row, set_role, tip
+from draftlight_app.window.reading.token_view import TokenView
 from draftlight_app.window.serving.history import Request
 from draftlight_app.window.serving.request_list import RequestList
 from draftlight_app.window.serving.switch import Switch
-from draftlight_app.window.token_view import TokenView
-from draftlight_app.window.widgets import STRETCH, ElidedLabel, button, column, label, row, set_role, tip
 
 _FRAME_MS = 33
 _NOTHING_YET = "Requests appear here while they are answered. They are not saved."

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from draftlight import EngineInfo, Progress, Reason, Trace
 from draftlight.models import short_name
 from draftlight_app.store import Message, Status
-from draftlight_app.window.insight.definitions import FIGURES, count, decimal, duration, percent
+from draftlight_app.window.state.definitions import FIGURES, count, decimal, duration, percent
 
 _RUNNERS = {"cpu": "Tuned CPU runner", "cuda": "CUDA runner", "transformers": "transformers runner"}
 _ENDINGS = {

@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from draftlight_app.store import Chat, Store, export_chats, import_chats
-from draftlight_app.window.background import in_thread
 from draftlight_app.window.state.alerts import Alert, Alerts
+from draftlight_app.window.state.background import in_thread
 from draftlight_app.window.state.conversation import Conversation
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.window.state.replies import Replies

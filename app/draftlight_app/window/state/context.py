@@ -7,8 +7,8 @@ from pathlib import Path
 
 from draftlight import DraftlightError, Prompt
 from draftlight_app.store import Attachment, prompt_content, prompt_messages, read_attachment
-from draftlight_app.window.background import in_thread
 from draftlight_app.window.state.alerts import Alert, Alerts
+from draftlight_app.window.state.background import in_thread
 from draftlight_app.window.state.conversation import Conversation
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.window.state.loader import Loader

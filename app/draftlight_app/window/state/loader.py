@@ -10,9 +10,9 @@ import psutil
 from draftlight import CancelledError, EngineInfo, Progress
 from draftlight.models import is_on_disk, short_name
 from draftlight_app.store import Preferences
-from draftlight_app.window import collector
-from draftlight_app.window.background import in_thread, spawn
+from draftlight_app.window.state import collector
 from draftlight_app.window.state.alerts import Alert, Alerts, explain
+from draftlight_app.window.state.background import in_thread, spawn
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.worker import Job, LoadRequest, Worker
 

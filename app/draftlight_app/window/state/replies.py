@@ -8,9 +8,9 @@ from dataclasses import replace
 from draftlight import DraftlightError, EngineInfo, Prompt, PromptTooLongError, Settings, Trace
 from draftlight.models import short_name
 from draftlight_app.store import Message, Recorder, Status, Store, prompt_messages
-from draftlight_app.window import collector
-from draftlight_app.window.background import in_thread, spawn
+from draftlight_app.window.state import collector
 from draftlight_app.window.state.alerts import Alerts, explain
+from draftlight_app.window.state.background import in_thread, spawn
 from draftlight_app.window.state.drafting import Drafting
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.window.state.live_reply import LiveReply

@@ -7,8 +7,8 @@ from typing import Any
 
 from draftlight import Settings, Trace
 from draftlight_app.store import Message, Preferences, Store, StoreError, prompt_messages
-from draftlight_app.window.background import cancel_tasks, in_thread
 from draftlight_app.window.state.alerts import Alert, Alerts
+from draftlight_app.window.state.background import cancel_tasks, in_thread
 from draftlight_app.window.state.chat_list import ChatList
 from draftlight_app.window.state.context import Context
 from draftlight_app.window.state.conversation import Conversation

@@ -3,8 +3,8 @@ import inspect
 import pytest
 from PySide6.QtGui import QGuiApplication
 
+from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.models import Library
-from draftlight_app.window.theme import theme
 from support.window import App
 
 

@@ -6,8 +6,8 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
 from draftlight_app.store import Store
-from draftlight_app.window.marks import Place
 from draftlight_app.window.state.chat_list import PAGE
+from draftlight_app.window.state.marks import Place
 from support.qt import until
 from support.scripted import Gate, make_round, make_rounds
 from support.window import click, labels

@@ -7,10 +7,10 @@ from PySide6.QtGui import QDesktopServices, QFont, QGuiApplication
 from PySide6.QtTest import QTest
 
 from draftlight import Trace
-from draftlight_app.window.markdown.parse import Parser
-from draftlight_app.window.markdown.view import ReadingView
-from draftlight_app.window.marks import Mark, MarkedText, Place
-from draftlight_app.window.theme import theme
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.reading.markdown.parse import Parser
+from draftlight_app.window.reading.markdown.view import ReadingView
+from draftlight_app.window.state.marks import Mark, MarkedText, Place
 from support.scripted import drafted, make_round, make_rounds, make_trace
 from support.window import marked, point_of
 

@@ -17,7 +17,7 @@ from support.window import buttons, labels
 PROGRAM = """
 import sys, time
 from draftlight_app.window import application
-from draftlight_app.window.background import in_thread, spawn
+from draftlight_app.window.state.background import in_thread, spawn
 from draftlight_app.window.models import Library
 from draftlight_app.store import Unsent
 from support.qt import until

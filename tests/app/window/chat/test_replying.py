@@ -6,7 +6,7 @@ from PySide6.QtWidgets import QApplication
 
 from draftlight import DraftlightError, Notice, Progress, Reason
 from draftlight_app.store import Status
-from draftlight_app.window.marks import Mark
+from draftlight_app.window.state.marks import Mark
 from support.qt import until
 from support.scripted import Gate, drafted, finished, make_round, make_rounds
 from support.window import buttons, click, labels, marked

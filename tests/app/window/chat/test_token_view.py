@@ -4,11 +4,11 @@ import pytest
 from PySide6.QtGui import QColor
 
 from draftlight import Span
-from draftlight_app.window.legend import mark_format
-from draftlight_app.window.markdown.view import ReadingView
-from draftlight_app.window.marks import Mark, MarkedText, Place
-from draftlight_app.window.theme import read_colours
-from draftlight_app.window.token_view import TokenView
+from draftlight_app.window.kit.theme import read_colours
+from draftlight_app.window.reading.legend import mark_format
+from draftlight_app.window.reading.markdown.view import ReadingView
+from draftlight_app.window.reading.token_view import TokenView
+from draftlight_app.window.state.marks import Mark, MarkedText, Place
 from support.scripted import make_round, make_trace
 from support.window import mark_of_format, marked, point_of
 

@@ -8,9 +8,9 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QAbstractButton, QAbstractSlider, QAbstractSpinBox, QComboBox, QScrollBar, QWidget
 
 from draftlight_app.store import Preferences, Status, StoreError
-from draftlight_app.window.marks import Place
-from draftlight_app.window.settings_panel import read_stops, write_stops
-from draftlight_app.window.theme import theme
+from draftlight_app.window.chat.settings_panel import read_stops, write_stops
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.state.marks import Place
 from support.qt import until
 from support.scripted import Gate, make_round
 from support.window import click, marked, point_of

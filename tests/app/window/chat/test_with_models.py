@@ -1,7 +1,7 @@
 """The window on the real engine."""
 
 import draftlight
-from draftlight_app.window.marks import Mark
+from draftlight_app.window.state.marks import Mark
 from support.window import labels, marked
 
 FLAGS = {"temperature": 0.0, "max_tokens": 24, "lookup": False, "draft_max": 4, "draft_p_min": 0.0}

@@ -2,7 +2,7 @@ import pytest
 
 from draftlight import Settings
 from draftlight_app.window.insight.panel import InsightPanel
-from draftlight_app.window.theme import theme
+from draftlight_app.window.kit.theme import theme
 from draftlight_app.worker import LoadRequest, Worker
 from support.scripted import Scripted
 from support.worked_reply import worked_trace

@@ -4,7 +4,7 @@ import pytest
 from PySide6.QtWidgets import QFileDialog, QMessageBox
 
 from draftlight import DraftlightError, read_trace
-from draftlight_app.window.insight.html_export import reply_html, write_html
+from draftlight_app.window.insight.common.html_export import reply_html, write_html
 from support.qt import until
 from support.scripted import make_round, make_trace
 from support.worked_reply import worked_trace

@@ -3,9 +3,9 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
-from draftlight_app.window.insight.definitions import percent
-from draftlight_app.window.insight.token_facts import facts_of, summary, visible
-from draftlight_app.window.marks import Mark, Place
+from draftlight_app.window.state.definitions import percent
+from draftlight_app.window.state.marks import Mark, Place
+from draftlight_app.window.state.token_facts import facts_of, summary, visible
 from support.scripted import USED, make_round, make_trace
 from support.worked_reply import worked_trace
 

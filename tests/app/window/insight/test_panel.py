@@ -4,11 +4,11 @@ from PySide6.QtGui import QColor, QHelpEvent, QTextDocumentFragment
 from PySide6.QtWidgets import QApplication, QLabel, QToolTip
 
 from draftlight import Round, Span, Trace
-from draftlight_app.window.insight.definitions import FIGURES
+from draftlight_app.window.insight.common.parts import FigureRow
 from draftlight_app.window.insight.panel import PAGES, InsightPanel
-from draftlight_app.window.insight.parts import FigureRow
-from draftlight_app.window.marks import Place
-from draftlight_app.window.theme import theme
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.state.definitions import FIGURES
+from draftlight_app.window.state.marks import Place
 from support.scripted import USED, finished, make_round, make_trace
 from support.worked_reply import worked_rounds
 

@@ -4,8 +4,8 @@ import pytest
 
 import draftlight
 from draftlight.measure import save_preset
-from draftlight_app.window.insight.race import Race
-from draftlight_app.window.marks import Place
+from draftlight_app.window.insight.race.race import Race
+from draftlight_app.window.state.marks import Place
 from support.qt import until
 from support.scripted import Gate, Scripted, make_round, make_trace
 from support.worked_reply import TEXT, worked_rounds, worked_trace

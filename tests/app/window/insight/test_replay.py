@@ -3,10 +3,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PySide6.QtCore import Qt
 
-from draftlight_app.window.insight import replay_view
-from draftlight_app.window.insight.playback import Playback
-from draftlight_app.window.insight.replay import ReplayView, ReplayWindow, sample_trace
-from draftlight_app.window.marks import Mark
+from draftlight_app.window.insight.replay import view as replay_view
+from draftlight_app.window.insight.replay.playback import Playback
+from draftlight_app.window.insight.replay.window import ReplayView, ReplayWindow, sample_trace
+from draftlight_app.window.state.marks import Mark
 from support.scripted import make_round, make_trace
 from support.worked_reply import TEXT, worked_trace
 

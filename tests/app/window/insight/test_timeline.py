@@ -3,8 +3,8 @@ from dataclasses import replace
 import pytest
 from PySide6.QtCore import Qt
 
-from draftlight_app.window.insight.series import Series
-from draftlight_app.window.marks import Place
+from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.state.marks import Place
 from support.scripted import USED, finished, make_round, make_trace
 from support.worked_reply import worked_rounds
 

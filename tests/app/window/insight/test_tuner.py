@@ -8,7 +8,7 @@ from PySide6.QtCore import Qt
 import draftlight
 from draftlight import CancelledError, Progress
 from draftlight.measure import Cell, Tuning, presets
-from draftlight_app.window.insight import tuner_page
+from draftlight_app.window.insight.tuner import page as tuner_page
 from support.qt import until
 
 

@@ -11,8 +11,8 @@ from draftlight import models
 from draftlight.models import machine, recommended
 from draftlight.models.pair import vocabulary_digest
 from draftlight.models.source import open_checkpoint
+from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.models import Library, ModelManager, Offer, PairPicker
-from draftlight_app.window.theme import theme
 from support.hub import hub, set_memory  # noqa: F401
 from support.tiny_gguf import save_gguf
 

@@ -5,10 +5,10 @@ import pytest
 from draftlight import Round, Settings
 from draftlight_app.server import Activity, State
 from draftlight_app.store import Preferences
-from draftlight_app.window.background import in_thread
-from draftlight_app.window.marks import Place
 from draftlight_app.window.serving import ServingPanel
 from draftlight_app.window.serving.history import KEPT, History
+from draftlight_app.window.state.background import in_thread
+from draftlight_app.window.state.marks import Place
 from draftlight_app.worker import LoadRequest, Worker
 from support.qt import until
 from support.scripted import Gate, Scripted, make_round

@@ -1,0 +1,105 @@
+"""What is going on and what went wrong: progress with its Stop button, and alerts."""
+
+from PySide6.QtCore import Qt, QTimer
+from PySide6.QtGui import QAccessible, QAccessibleAnnouncementEvent
+from PySide6.QtWidgets import QFrame, QProgressBar, QWidget
+
+from draftlight import Progress
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, button, column, label, row, tip
+from draftlight_app.window.state.alerts import Alert, Alerts
+from draftlight_app.window.state.captions import progress_text
+from draftlight_app.window.state.loader import Loader
+
+_NOTE_MILLISECONDS = 10_000
+_MOST_SHOWN, _LONGEST = 3, 600
+
+
+class ProgressLine(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self.text = ElidedLabel(role="muted")
+        self._bar = QProgressBar(maximum=1000, textVisible=False)
+        self._bar.setFixedWidth(130)
+        self._bar.setAccessibleName("Progress")
+        self.setLayout(row(self._bar, self.text, STRETCH, spacing=10, margins=(0, 3, 0, 3)))
+
+    def show_progress(self, progress: Progress | None) -> None:
+        self.setVisible(progress is not None)
+        if progress is not None:
+            self.text.setText(progress_text(progress))
+            # A bar that sweeps would be painted 30 times a second, while the work needs every core.
+            self._bar.setVisible(progress.total > 0)
+            self._bar.setValue(1000 * progress.done // progress.total if progress.total else 0)
+
+
+class Loading(QFrame):
+    def __init__(self, loader: Loader) -> None:
+        super().__init__()
+        self._loader = loader
+        self.line, self.stop = ProgressLine(), button("Stop", "flat")
+        self.stop.setAccessibleName("Stop loading")
+        self.stop.clicked.connect(lambda: loader.stop())
+        self.setProperty("role", "note")
+        self.setLayout(row(self.line, self.stop, margins=(12, 3, 4, 3)))
+        loader.progressed.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        self.setVisible(self._loader.progress is not None)
+        self.line.show_progress(self._loader.progress)
+
+
+class Banner(QFrame):
+    def __init__(self, alert: Alert, alerts: Alerts) -> None:
+        super().__init__()
+        self._alert, self._alerts = alert, alerts
+        self.setProperty("role", alert.level)
+        text = label(alert.text if len(alert.text) < _LONGEST else alert.text[:_LONGEST] + "…", wrap=True)
+        text.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        text.setToolTip(tip(alert.text) if len(alert.text) >= _LONGEST else "")
+        text.setMinimumWidth(100)
+        layout = row(margins=(12, 4, 4, 4))
+        layout.addWidget(text, 1)
+        if alert.remedy is not None:
+            remedy = button(alert.remedy[0])
+            remedy.clicked.connect(self._remedy)
+            layout.addWidget(remedy)
+        close = IconButton("ph.x", "Dismiss")
+        close.clicked.connect(self._dismiss)
+        layout.addWidget(close)
+        self.setLayout(layout)
+        if alert.level == "note":
+            QTimer.singleShot(_NOTE_MILLISECONDS, self, self._dismiss)
+
+    def _dismiss(self) -> None:
+        self._alerts.dismiss(self._alert)
+
+    def _remedy(self) -> None:
+        self._dismiss()
+        if self._alert.remedy is not None:
+            self._alert.remedy[1]()
+
+
+class Banners(QWidget):
+    def __init__(self, alerts: Alerts) -> None:
+        super().__init__()
+        self._alerts = alerts
+        self._banners: dict[Alert, Banner] = {}
+        self._layout = column()
+        self.setLayout(self._layout)
+        alerts.changed.connect(self._show)
+        self._show()
+
+    def _show(self) -> None:
+        shown = self._alerts.shown[-_MOST_SHOWN:]
+        for alert in self._banners.keys() - set(shown):
+            banner = self._banners.pop(alert)
+            banner.hide()
+            banner.deleteLater()
+        for alert in shown:
+            if alert not in self._banners:
+                self._banners[alert] = Banner(alert, self._alerts)
+                self._layout.addWidget(self._banners[alert])
+                self._banners[alert].show()  # The layout would do so only one event later.
+                QAccessible.updateAccessibility(QAccessibleAnnouncementEvent(self, alert.text))
+        self.setVisible(bool(shown))

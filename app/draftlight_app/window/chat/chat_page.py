@@ -1,0 +1,87 @@
+"""The middle of the window: the transcript above, and all that goes with the composer below."""
+
+from dataclasses import replace
+
+from PySide6.QtCore import QTimer, Signal
+from PySide6.QtGui import QDragEnterEvent, QDropEvent
+from PySide6.QtWidgets import QAbstractSlider, QStackedWidget, QWidget
+
+from draftlight_app.window.chat.activity import Banners, Loading
+from draftlight_app.window.chat.composer import Composer
+from draftlight_app.window.chat.sliders import FiguresLine, Sliders
+from draftlight_app.window.chat.transcript.view import Transcript
+from draftlight_app.window.chat.welcome import Welcome
+from draftlight_app.window.kit.text_input import dropped_files
+from draftlight_app.window.kit.widgets import centred, column
+from draftlight_app.window.models import Library
+from draftlight_app.window.state.live_reply import LiveReply
+from draftlight_app.window.state.session import Session
+
+_FIGURES_MILLISECONDS = 400
+
+
+class ChatPage(QWidget):
+    ticked = Signal()
+    """The open chat's reply has grown. It comes a few times a second at most."""
+
+    def __init__(self, session: Session, library: Library) -> None:
+        super().__init__()
+        self._conversation = session.conversation
+        self.transcript, self.welcome = Transcript(session), Welcome(session, library)
+        self.banners, self.loading = Banners(session.alerts), Loading(session.loader)
+        self.figures, self.composer, self.sliders = FiguresLine(session), Composer(session), Sliders(session)
+        self._pages = QStackedWidget()
+        self._pages.addWidget(self.welcome)
+        self._pages.addWidget(self.transcript)
+        below = column(self.banners, self.loading, self.figures, self.composer, self.sliders, margins=(0, 8, 0, 7))
+        layout = column(self._pages, centred(below), spacing=0)
+        layout.setStretch(0, 1)
+        self.setLayout(layout)
+        self.setAcceptDrops(True)
+
+        self._tick = QTimer(self, singleShot=True, interval=_FIGURES_MILLISECONDS)
+        for slot in (self.figures.refresh, self.sliders.refresh, self.ticked):
+            self._tick.timeout.connect(slot)
+        session.replies.grew.connect(self._grew)
+        self._conversation.changed.connect(self._show_page)
+        self.welcome.asked.connect(self._suggest)
+        self.transcript.edited.connect(self.composer.setFocus)
+        self.welcome.offer.chosen.connect(lambda *_: self.composer.setFocus())
+        self.transcript.typed.connect(self._type)
+        self.composer.input.recalled.connect(self.edit_question)
+        self.composer.input.paged.connect(self._page)
+
+    def edit_question(self) -> None:
+        """The one that has the keyboard, or else the last."""
+        focused = self.transcript.focused()
+        for message in (focused, *reversed(self._conversation.messages)):
+            if message is not None and message.role == "user":
+                self.transcript.edit(message)
+                return
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        event.setAccepted(bool(dropped_files(event.mimeData())))
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.composer.attach(dropped_files(event.mimeData()))
+
+    def _grew(self, live: LiveReply) -> None:
+        if live is self._conversation.live and not self._tick.isActive():
+            self._tick.start()
+
+    def _show_page(self) -> None:
+        self._pages.setCurrentWidget(self.transcript if self._conversation.messages else self.welcome)
+
+    def _suggest(self, question: str) -> None:
+        unsent = self._conversation.unsent
+        self._conversation.set_unsent(replace(unsent, text=f"{unsent.text}\n\n{question}".lstrip()))
+        self.composer.setFocus()
+
+    def _type(self, text: str) -> None:
+        self.composer.setFocus()
+        self.composer.input.insertPlainText(text)
+
+    def _page(self, direction: int) -> None:
+        steps = QAbstractSlider.SliderAction
+        step = steps.SliderPageStepAdd if direction > 0 else steps.SliderPageStepSub
+        self.transcript.verticalScrollBar().triggerAction(step)

@@ -1,0 +1,147 @@
+"""Where the next message is written, with its files and the context meter."""
+
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QProgressBar, QWidget
+
+from draftlight_app.store import ATTACHMENT_LIMITS, Attachment
+from draftlight_app.window.kit.text_input import TextInput
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, column, frame, label, row, set_role, tip
+from draftlight_app.window.state.background import spawn
+from draftlight_app.window.state.session import Session
+
+_QUIET_MILLISECONDS = 400
+
+
+class Composer(QFrame):
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self._session, self._conversation = session, session.conversation
+        self._shown_files: list[tuple[Attachment, int | None]] = []
+        self.setProperty("role", "composer")
+        self.input = TextInput("Message", most_lines=8)
+        self.input.setPlaceholderText("Write a message. Enter sends it, Shift+Enter breaks the line.")
+        self.input.textChanged.connect(self._typed)
+        self.input.submitted.connect(lambda: self._conversation.send())
+        self.input.files_given.connect(self.attach)
+        self.setFocusProxy(self.input)
+        clip = IconButton("ph.paperclip", "Attach files")
+        clip.setToolTip(tip(f"Attach text, source or PDF files, or drop them here. {ATTACHMENT_LIMITS}"))
+        clip.clicked.connect(self.choose_files)
+        self.send = IconButton("ph.arrow-up-bold", "Send", "primary")
+        self.send.clicked.connect(self._send_or_stop)
+        self.reading = label("Reading files…", "muted")
+        self.meter_text = label(role="muted")
+        self._meter = QProgressBar(textVisible=False)
+        self._meter.setFixedWidth(56)
+        self._meter.setAccessibleName("Context in use")
+        self.files = QWidget()
+        self._chips = QGridLayout(self.files)
+        self._chips.setContentsMargins(2, 2, 0, 4)
+        self._chips.setAlignment(Qt.AlignmentFlag.AlignLeft)
+        tools = row(clip, self.reading, STRETCH, self.meter_text, self._meter, self.send, spacing=8)
+        self.setLayout(column(self.files, self.input, tools, spacing=0, margins=(9, 7, 7, 6)))
+
+        self._quiet = QTimer(self, singleShot=True, interval=_QUIET_MILLISECONDS)
+        self._quiet.timeout.connect(self._save_and_count)
+        self._conversation.unsent_changed.connect(self._show_unsent)
+        self._conversation.changed.connect(self._show_button)
+        for hook in (self._conversation.changed, self._conversation.settings_changed, session.drafting.changed):
+            hook.connect(self._soon)
+        session.context.changed.connect(self._show_context)
+        self._show_button()
+        self._show_context()
+
+    def choose_files(self) -> None:
+        dialog = QFileDialog(self, "Attach files")
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setFileMode(QFileDialog.FileMode.ExistingFiles)
+        dialog.filesSelected.connect(lambda names: self.attach([Path(name) for name in names]))
+        dialog.open()
+
+    def attach(self, paths: list[Path]) -> None:
+        spawn(self._session.context.attach(paths))
+        self.input.setFocus()
+
+    def stop_timers(self) -> None:
+        self._quiet.blockSignals(True)
+
+    def _soon(self) -> None:
+        # Not started afresh at each key, or someone who types without a pause would never be saved.
+        if not self._quiet.isActive():
+            self._quiet.start()
+
+    def _save_and_count(self) -> None:
+        self._session.save()
+        spawn(self._session.context.count())
+
+    def _typed(self) -> None:
+        self._conversation.set_unsent(replace(self._conversation.unsent, text=self.input.text()))
+
+    def _send_or_stop(self) -> None:
+        if self._conversation.live is None:
+            self._conversation.send()
+        else:
+            self._conversation.stop()
+
+    def _show_unsent(self) -> None:
+        if (text := self._conversation.unsent.text) != self.input.text():
+            with QSignalBlocker(self.input):
+                self.input.setPlainText(text)
+            self.input.moveCursor(QTextCursor.MoveOperation.End)
+        self._show_button()
+        self._show_files()
+        self._soon()
+
+    def _show_button(self) -> None:
+        unsent, replying = self._conversation.unsent, self._conversation.live is not None
+        self.send.set_icon(*(("ph.stop-fill", "Stop") if replying else ("ph.arrow-up-bold", "Send")))
+        self.send.setEnabled(replying or bool(unsent.text.strip() or unsent.attachments))
+
+    def _show_files(self) -> None:
+        files = [(file, self._session.context.files.get(file)) for file in self._conversation.unsent.attachments]
+        self.files.setVisible(bool(files))
+        if files == self._shown_files:
+            return
+        self._shown_files = files
+        for old in self.files.findChildren(QFrame, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            old.hide()
+            old.deleteLater()
+        for number, (file, tokens) in enumerate(files):
+            remove = IconButton("ph.x", f"Remove {file.name}")
+            remove.clicked.connect(partial(self._remove, file))
+            size = f"{len(file.text):,} characters" if tokens is None else f"{tokens:,} tokens"
+            chip = frame("chip")
+            chip.setToolTip(tip(file.name))
+            chip.setLayout(row(ElidedLabel(file.name), label(size, "muted"), remove, margins=(8, 0, 0, 0)))
+            self._chips.addWidget(chip, *divmod(number, 3))
+            chip.show()
+
+    def _remove(self, file: Attachment) -> None:
+        unsent = self._conversation.unsent
+        self._conversation.set_unsent(replace(unsent, attachments=tuple(f for f in unsent.attachments if f != file)))
+
+    def _show_context(self) -> None:
+        context, info = self._session.context, self._session.loader.info
+        self.reading.setVisible(context.reading > 0)
+        self._show_files()
+        for widget in (self.meter_text, self._meter):
+            widget.setVisible(info is not None)
+        if info is None:
+            return
+        used = context.history + context.message
+        warning = "Too long: " if context.message >= info.context else "Old turns will be left out: "
+        self.meter_text.setText(f"{warning if used >= info.context else ''}{used:,} of {info.context:,} tokens")
+        self._meter.setMaximum(info.context)
+        self._meter.setValue(min(used, info.context))
+        set_role(self._meter, "full" if used >= info.context else "")
+        meaning = (
+            f"The context is all that the model can read at once. The chat takes {context.history:,} tokens of it, and "
+            f"your message {context.message:,}. When a reply needs the room, the oldest turns are left out."
+        )
+        for widget in (self.meter_text, self._meter):
+            widget.setToolTip(tip(meaning))

@@ -1,0 +1,200 @@
+"""A reply: its folded thought, its text, what the reader should know about it, and what can be done with it."""
+
+from functools import partial
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent
+from PySide6.QtWidgets import QWidget
+
+from draftlight import Trace
+from draftlight_app.store import Message
+from draftlight_app.window.chat.activity import ProgressLine
+from draftlight_app.window.chat.transcript.row import Looks, Row, fit_text
+from draftlight_app.window.kit.widgets import (
+    STRETCH,
+    IconButton,
+    button,
+    column,
+    icon,
+    label,
+    row,
+    set_tab_order,
+    tip,
+)
+from draftlight_app.window.reading.markdown.view import ReadingView
+from draftlight_app.window.reading.token_view import TokenView
+from draftlight_app.window.reading.trace_text import TraceText
+from draftlight_app.window.state.captions import remarks_on, summary_of
+from draftlight_app.window.state.marks import MarkedText
+from draftlight_app.window.state.session import Session
+from draftlight_app.window.state.token_facts import summary
+
+_THOUGHT_INDENT = 22
+
+
+class ReplyRow(Row):
+    hovered = Signal(object, object)
+    selected = Signal(object, object)
+    """The message, and a `Place` in it."""
+    inspected = Signal(object)
+
+    def __init__(self, session: Session, message: Message, looks: Looks, width: int, parent: QWidget) -> None:
+        super().__init__(session, message, parent)
+        self.resize(width, 0)
+        self.trace: Trace | None = session.replies.trace(message)
+        self._looks = looks
+        self._thought: TraceText | None = None
+        self._thinks = bool(message.thought)
+        self._scanned = 0
+        self._fold = button("", "flat")
+        self._fold.clicked.connect(self.toggle_thought)
+        self._progress = ProgressLine()
+        self._remarks, self._error = label(role="warning", wrap=True), label(role="error", wrap=True)
+        self._error.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+        self._again = IconButton("ph.arrow-clockwise", "Regenerate, as a new version")
+        self._again.clicked.connect(lambda: session.conversation.regenerate(self.message))
+        self._inspect = IconButton("ph.chart-bar", "See this reply's rounds")
+        self._inspect.clicked.connect(lambda: self.inspected.emit(self.message))
+        self._resume = button("Continue", "flat")
+        self._resume.clicked.connect(lambda: session.conversation.resume(self.message))
+        self._summary = label(role="muted", wrap=True)
+        self._summary.setContentsMargins(8, 0, 0, 0)
+        self._tools = QWidget()
+        tools = (self._branches, self._copy, self._again, self._inspect, self._resume, self._summary)
+        layout = row(*tools, spacing=0)
+        layout.setStretchFactor(self._summary, 1)
+        self._tools.setLayout(layout)
+        self.body = self._view(thought=False)
+        self._texts = column(self.body, spacing=4)
+        notes = (self._progress, self._remarks, self._error, self._tools)
+        self.setLayout(column(row(self._fold, STRETCH), self._texts, *notes, spacing=4))
+        self._order_tabs()
+
+    @property
+    def live(self) -> bool:
+        live = self.session.conversation.live
+        return live is not None and live.message_id == self.message.id
+
+    @property
+    def in_use(self) -> bool:
+        return self.live or self._thought is not None or super().in_use
+
+    @property
+    def views(self) -> list[TraceText]:
+        return [self.body] if self._thought is None else [self._thought, self.body]
+
+    def source(self) -> str:
+        return self.trace.text if self.trace else self.message.content
+
+    def show_message(self, message: Message, last: bool) -> None:
+        old, trace = self.message, self.session.replies.trace(message) or self.trace
+        super().show_message(message, last)
+        if trace is not self.trace or (trace is None and old.content != message.content):
+            self.trace, self._scanned = trace, 0
+            self._rebuild()
+        idle = self.session.conversation.live is None
+        self._tools.setVisible(not self.live)
+        self._again.setEnabled(idle)
+        self._inspect.setVisible(bool(trace and trace.rounds))
+        self._resume.setVisible(last and idle and message.status.can_continue and bool(trace and trace.rounds))
+        self._error.setText(message.error)
+        self._error.setVisible(bool(message.error))
+        text, details = summary_of(message, trace, last)
+        self._summary.setText(text)
+        self._summary.setToolTip(tip(details))
+        self.refresh()
+
+    def set_looks(self, looks: Looks) -> None:
+        self._looks = looks
+        self._rebuild()
+        self.refresh()
+
+    def refresh(self) -> None:
+        live = self.session.conversation.live if self.live else None
+        rounds = self.trace.rounds if self.trace else []
+        self._thinks = self._thinks or any(round_.thought for round_ in rounds[self._scanned :])
+        self._scanned = len(rounds)
+        last = next((round_.spans[-1] for round_ in reversed(rounds) if round_.spans), None)
+        thinking = live is not None and last is not None and last.thought
+        for view in self.views:
+            if isinstance(view, ReadingView):
+                view.live = live is not None and thinking == (view is self._thought)
+            view.refresh()
+        self.body.setVisible(not self.body.document().isEmpty())
+        self._fold.setVisible(self._thinks)
+        if self._thinks:
+            self._fold.setText("Thinking…" if thinking else "Thought")
+            self._fold.setIcon(icon("ph.caret-right" if self._thought is None else "ph.caret-down"))
+        self._progress.show_progress(live.progress if live else None)
+        remarks = "\n".join(remarks_on(self.message, self.trace, live is not None))
+        self._remarks.setText(remarks)
+        self._remarks.setVisible(bool(remarks))
+
+    def toggle_thought(self) -> None:
+        if self._thought is None:
+            self._thought = self._view(thought=True)
+            self._texts.insertWidget(0, self._thought, alignment=Qt.AlignmentFlag.AlignRight)
+            self._thought.show()
+        else:
+            self._drop(self._thought)
+            self._thought = None
+        self._order_tabs()
+        self.refresh()
+        self.selecting.emit()  # The row must open downwards, under the pointer.
+        self.resized.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() in (Qt.Key.Key_Return, Qt.Key.Key_Enter) and self.trace is not None:
+            self.inspected.emit(self.message)
+        else:
+            super().keyPressEvent(event)
+
+    def _fit_texts(self, width: int) -> None:
+        for view in self.views:
+            fit_text(view, width - _THOUGHT_INDENT * (view is self._thought))
+
+    def _view(self, *, thought: bool) -> TraceText:
+        view: TraceText
+        if self._looks.tokens and self.trace is not None:
+            view = tokens = self._embed(TokenView(part="thought" if thought else "answer"))
+            tokens.set_show_rejected(self._looks.rejected)
+            tokens.set_trace(self.trace)
+        else:
+            stored = "" if self.trace else self.message.thought if thought else self.message.content
+            source = MarkedText(self.trace, thought=thought, text=stored)
+            view = reading = self._embed(ReadingView(source, quiet=thought, marked=self._looks.marks))
+            reading.show_rejected = self._looks.rejected
+        view.setAccessibleName("Thought" if thought else "Reply")
+        view.describe = partial(summary, self.trace) if self.trace else None
+        view.hovered.connect(self._hovered)
+        view.selected.connect(self._selected)
+        return view
+
+    def _hovered(self, place: object) -> None:
+        self.hovered.emit(self.message, place)
+
+    def _selected(self, place: object) -> None:
+        self.selected.emit(self.message, place)
+
+    def _rebuild(self) -> None:
+        old, self.body = self.body, self._view(thought=False)
+        self._texts.addWidget(self.body)
+        self.body.show()
+        if old.hasFocus():
+            self.body.setFocus()
+        self._drop(old)
+        if self._thought is not None:
+            self._drop(self._thought)
+            self._thought = self._view(thought=True)
+            self._texts.insertWidget(0, self._thought, alignment=Qt.AlignmentFlag.AlignRight)
+            self._thought.show()
+        self._order_tabs()
+
+    def _drop(self, view: TraceText) -> None:
+        self._texts.removeWidget(view)
+        view.hide()
+        view.deleteLater()
+
+    def _order_tabs(self) -> None:
+        buttons = (self._earlier, self._later, self._copy, self._again, self._inspect, self._resume)
+        set_tab_order(self._fold, *self.views, *buttons)

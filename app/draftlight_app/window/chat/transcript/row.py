@@ -1,0 +1,131 @@
+"""What the rows of a question and of a reply share."""
+
+from dataclasses import dataclass
+from functools import partial
+from math import ceil
+from typing import TypeVar
+
+from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
+from PySide6.QtGui import QGuiApplication, QTextCursor
+from PySide6.QtWidgets import QMenu, QTextEdit, QWidget
+
+from draftlight_app.store import Message
+from draftlight_app.window.kit.widgets import IconButton, label, row
+from draftlight_app.window.reading.trace_text import TraceText
+from draftlight_app.window.state.session import Session
+
+Text = TypeVar("Text", bound=TraceText)
+
+
+@dataclass(frozen=True)
+class Looks:
+    tokens: bool = False
+    """The token view, in place of the reading view."""
+    rejected: bool = True
+    marks: bool = True
+
+
+def fit_text(view: TraceText, width: int) -> None:
+    if view.lineWrapColumnOrWidth() != width:
+        view.setLineWrapColumnOrWidth(width)
+    view.setFixedSize(width, ceil(view.document().size().height()) + 2)
+
+
+class Row(QWidget):
+    resized = Signal()
+    selecting = Signal()
+    """The user has selected text."""
+
+    def __init__(self, session: Session, message: Message, parent: QWidget) -> None:
+        super().__init__(parent)
+        self.session, self.message = session, message
+        self.body: TraceText
+        self._copy = IconButton("ph.copy", "Copy the message")
+        self._copy.clicked.connect(self.copy)
+        self._earlier = IconButton("ph.caret-left", "Earlier version")
+        self._later = IconButton("ph.caret-right", "Later version")
+        self._version = label(role="muted")
+        self._earlier.clicked.connect(lambda: session.conversation.switch(self.message, -1))
+        self._later.clicked.connect(lambda: session.conversation.switch(self.message, 1))
+        self._branches = QWidget()
+        self._branches.setLayout(row(self._earlier, self._version, self._later, spacing=0))
+
+    @property
+    def in_use(self) -> bool:
+        """It holds something of the user's, so it must not be dropped when it scrolls out of sight."""
+        return self.body.textCursor().hasSelection() or self.isAncestorOf(self.window().focusWidget())
+
+    def fit(self, width: int) -> int:
+        """Lay out for this width, and return the height."""
+        self._fit_texts(width)
+        layout = self.layout()
+        assert layout is not None
+        layout.activate()  # Nested layouts hold their old sizes until then.
+        return layout.totalHeightForWidth(width) if layout.hasHeightForWidth() else layout.totalSizeHint().height()
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() == QEvent.Type.LayoutRequest:
+            self.resized.emit()
+        return super().event(event)
+
+    def _fit_texts(self, width: int) -> None:
+        raise NotImplementedError
+
+    def show_message(self, message: Message, last: bool) -> None:
+        self.message = message
+        idle = self.session.conversation.live is None
+        siblings = message.siblings or (message.id,)
+        number = siblings.index(message.id)
+        self._branches.setVisible(len(siblings) > 1)
+        self._version.setText(f"{number + 1}/{len(siblings)}")
+        self._earlier.setEnabled(idle and number > 0)
+        self._later.setEnabled(idle and number < len(siblings) - 1)
+
+    def take_focus(self) -> None:
+        (self.body if self.body.isVisible() else self._copy).setFocus()
+
+    def select_word(self, word: str) -> None:
+        self.body.finish()
+        self.body.moveCursor(QTextCursor.MoveOperation.Start)
+        self.body.find(word)
+
+    def source(self) -> str:
+        return self.message.content
+
+    def copy(self) -> None:
+        QGuiApplication.clipboard().setText(self.source())
+        self._copy.set_icon("ph.check")
+        QTimer.singleShot(1500, self, self._copied)
+
+    def _copied(self) -> None:
+        self._copy.set_icon("ph.copy")
+
+    def _embed(self, view: Text) -> Text:
+        """Make a text as tall as its content, so that only the transcript scrolls."""
+        view.flat = True
+        view.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        view.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        view.setLineWrapMode(QTextEdit.LineWrapMode.FixedPixelWidth)
+        view.setLineWrapColumnOrWidth(self.width())
+        view.document().setDocumentMargin(0)
+        view.document().documentLayout().documentSizeChanged.connect(self.resized)
+        view.copyAvailable.connect(self._selection_changed)
+        view.setContextMenuPolicy(Qt.ContextMenuPolicy.CustomContextMenu)
+        view.customContextMenuRequested.connect(self._show_menu)
+        return view
+
+    def _selection_changed(self, selected: bool) -> None:
+        if selected:
+            self.selecting.emit()
+
+    def _show_menu(self, point: QPoint) -> None:
+        view = self.sender()
+        assert isinstance(view, TraceText)
+        menu = QMenu(self)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.addAction("&Copy", view.copy).setEnabled(view.textCursor().hasSelection())
+        menu.addAction("Copy &Message", self.copy)
+        for number, code in enumerate(view.code_blocks(), 1):
+            menu.addAction(f"Copy Code Block &{number}", partial(QGuiApplication.clipboard().setText, code))
+        menu.addAction("Select &All", view.selectAll)
+        menu.popup(view.mapToGlobal(point))

@@ -1,0 +1,1 @@
+"""The main window, and the bars, menus and panels around the chat."""

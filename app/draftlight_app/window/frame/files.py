@@ -1,0 +1,68 @@
+"""The dialogs that export and import chats, and open traces."""
+
+import re
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFileDialog, QWidget
+
+from draftlight import read_trace
+from draftlight_app.window.state.background import in_thread, spawn
+from draftlight_app.window.state.session import Session
+
+_SUFFIXES = {"Markdown, for reading (*.md)": "md", "JSON, with all versions and rounds (*.json)": "json"}
+
+
+class Files:
+    def __init__(self, session: Session, parent: QWidget) -> None:
+        self._session, self._parent = session, parent
+
+    def export_chats(self, chat_id: int | None) -> None:
+        """None exports all."""
+
+        def export(path: Path) -> None:
+            spawn(self._session.chats.export(path, "json" if path.suffix.lower() == ".json" else "markdown", chat_id))
+
+        title = self._session.chats.title(chat_id) if chat_id else "Draftlight chats"
+        dialog = self._dialog("Export the chat" if chat_id else "Export all chats", list(_SUFFIXES), export)
+        dialog.setAcceptMode(QFileDialog.AcceptMode.AcceptSave)
+        dialog.filterSelected.connect(lambda name: dialog.setDefaultSuffix(_SUFFIXES[name]))
+        kind = list(_SUFFIXES)[0 if chat_id else 1]
+        dialog.selectNameFilter(kind)
+        dialog.setDefaultSuffix(_SUFFIXES[kind])
+        dialog.selectFile(" ".join(re.findall(r"[\w-]+", title))[:60] or "Chat")
+        dialog.open()
+
+    def import_chats(self) -> None:
+        self._choose("Import chats", "Chats (*.json *.jsonl)", lambda path: spawn(self._session.chats.import_(path)))
+
+    def open_trace(self) -> None:
+        self._choose("Open a trace", "Traces (*.json)", lambda path: spawn(self.replay(path)))
+
+    async def replay(self, path: Path | None) -> None:
+        """None is the sample."""
+        with self._session.alerts.catching("files"):
+            module = await in_thread(lambda: import_module("draftlight_app.window.insight.replay.window"))
+            window = module.ReplayWindow(await in_thread(lambda: read_trace(path or module.SAMPLE)), self._parent)
+            window.show()
+            window.view.play()
+
+    def _choose(self, title: str, kind: str, chosen: Callable[[Path], object]) -> None:
+        dialog = self._dialog(title, [kind, "All files (*)"], chosen)
+        dialog.setFileMode(QFileDialog.FileMode.ExistingFile)
+        dialog.open()
+
+    def _dialog(self, title: str, kinds: list[str], chosen: Callable[[Path], object]) -> QFileDialog:
+        preferences = self._session.preferences
+
+        def take(name: str) -> None:
+            preferences.set("window.folder", str(Path(name).parent))
+            chosen(Path(name))
+
+        dialog = QFileDialog(self._parent, title, preferences.get("window.folder", str(Path.home())))
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setNameFilters(kinds)
+        dialog.fileSelected.connect(take)
+        return dialog

@@ -1,0 +1,1 @@
+"""Speed, acceptance and confidence over a reply."""

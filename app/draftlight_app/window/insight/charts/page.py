@@ -1,0 +1,209 @@
+"""Speed over the reply, acceptance by position, and confidence against acceptance."""
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent, QMouseEvent
+from PySide6.QtWidgets import QWidget
+
+from draftlight import Settings, Trace
+from draftlight_app.window.insight.common.parts import MARGINS, FigureRow, KeyEntry, heading, key_row, paragraph
+from draftlight_app.window.insight.common.plot import ABOVE, BELOW, Note, Plot, blend, even_ticks, highest, pen
+from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.widgets import column, row, tip
+from draftlight_app.window.state.definitions import FIGURES, count, decimal, percent
+
+_SHARES = [(0.0, "0%"), (0.5, "50%"), (1.0, "100%")]
+_GRIP = 10  # Pixels on each side of the threshold line.
+
+
+class _Chart(Plot):
+    def __init__(self, name: str, key: str, x_title: str, y_title: str) -> None:
+        super().__init__(name, x_title, y_title)
+        self.series = Series(Trace())
+        self.setToolTip(tip(FIGURES[key]))
+
+
+class SpeedChart(_Chart):
+    def __init__(self) -> None:
+        super().__init__("Speed over the reply", "speed_chart", "token of the reply", "tokens/s")
+        self.plain, self.recent, self.so_far = (self.add_curve() for _ in range(3))
+
+    def draw(self) -> None:
+        speeds, colours, ratio = self.series.speeds(), theme().colours, self.devicePixelRatio()
+        for curve, values, line in (
+            (self.plain, speeds.plain, pen(colours.text, 1.2 * ratio, Qt.PenStyle.DotLine)),
+            (self.recent, speeds.recent, pen(blend(colours.window, colours.accent, 0.45).name(), ratio)),
+            (self.so_far, speeds.so_far, pen(colours.accent, 2 * ratio)),
+        ):
+            curve.setData(speeds.tokens, values, pen=line, connect="finite", antialias=True)
+        top = 1.1 * highest(speeds.plain, speeds.recent, speeds.so_far) or 10
+        end = max(self.series.trace.figures.tokens, 10)
+        self.frame((0, end), (0, top), even_ticks(0, end, 6, 1), even_ticks(0, top, 4))
+
+
+class PositionChart(_Chart):
+    def __init__(self) -> None:
+        super().__init__("Acceptance by position", "position_chart", "position in the draft", "")
+        self.bars = self.add_bars()
+
+    def draw(self) -> None:
+        shares, colours = self.series.trace.figures.acceptance_by_position, theme().colours
+        fill, end = blend(colours.window, colours.accepted, 0.7), max(len(shares), 4)
+        self.bars.setOpts(x=np.arange(len(shares)) + 1, height=shares, width=0.7, brush=fill)
+        roomy = self.area.width() / end >= 3 * theme().font_size
+        self.notes = [
+            Note(at + 1, share, percent(share), colours.text, ABOVE) for at, share in enumerate(shares) if roomy
+        ]
+        self.frame((0.5, end + 0.5), (0, 1.15), even_ticks(0.5, end + 0.5, 16, 1), _SHARES)
+
+    def describe(self, x: float, y: float) -> str:
+        figures, at = self.series.trace.figures, round(x) - 1
+        if not 0 <= at < len(figures.drafted_at):
+            return ""
+        drafted = count(figures.drafted_at[at], "guess")
+        return f"Position {at + 1}: {figures.accepted_at[at]} accepted of {drafted}.\n{FIGURES['position_chart']}"
+
+
+class ConfidenceChart(_Chart):
+    dragged = Signal()
+    chosen = Signal(float)
+
+    def __init__(self) -> None:
+        name = "Confidence against acceptance. Left and Right move the threshold."
+        super().__init__(name, "confidence_chart", "confidence of the draft model", "")
+        self.threshold = 0.0
+        self.automatic = False
+        self.dragging = False
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setMouseTracking(True)
+        self.dropped = self.add_bars()
+        self.diagonal, self.curve = self.add_curve(), self.add_curve()
+        self.dots = self.add(pg.ScatterPlotItem(pen=None))
+        self.line = self.add(pg.InfiniteLine(angle=90))
+
+    def draw(self) -> None:
+        groups, colours, ratio = self.series.groups(), theme().colours, self.devicePixelRatio()
+        x, y = [group.confidence for group in groups], [group.accepted / group.judged for group in groups]
+        most = max((group.judged for group in groups), default=1)
+        sizes = [round(4 + 9 * (group.judged / most) ** 0.5) for group in groups]
+        self.dropped.setOpts(x=[self.threshold / 2], width=self.threshold, y0=-1, height=[3], brush=colours.surface)
+        self.diagonal.setData([0, 1], [0, 1], pen=pen(colours.discarded, ratio, Qt.PenStyle.DotLine))
+        self.curve.setData(x, y, pen=pen(colours.accepted, ratio), antialias=True)
+        self.dots.setData(x, y, size=sizes, brush=colours.accepted, pen=None)
+        self.line.setPen(pen(colours.accent, 2 * ratio))
+        self.line.setValue(self.threshold)
+        text = f"‹ {'Auto' if self.automatic else 'threshold'} {self.threshold:.2f} ›"
+        aside = (5.5 if self.threshold < 0.6 else -5.5) * theme().font_size / max(self.area.width(), 1)
+        self.notes = [Note(self.threshold + aside, 1.24, text, colours.accent, BELOW, True)]
+        self.frame((-0.02, 1.02), (-0.08, 1.2), [(step / 5, f"{step / 5:g}") for step in range(6)], _SHARES)
+
+    def describe(self, x: float, y: float) -> str:
+        if self._grips(x):
+            return FIGURES["threshold"]
+        group = min(self.series.groups(), key=lambda group: abs(group.confidence - x), default=None)
+        if group is None or abs(group.confidence - x) > 0.05:
+            return ""
+        counted = f"{group.accepted} accepted of {count(group.judged, 'guess')}"
+        return f"Confidence about {group.confidence:.2f}: {counted}.\n{FIGURES['confidence_chart']}"
+
+    def mousePressEvent(self, event: QMouseEvent) -> None:
+        self.dragging = event.button() == Qt.MouseButton.LeftButton and self._grips(self.to_data(event.position())[0])
+
+    def mouseMoveEvent(self, event: QMouseEvent) -> None:
+        x = self.to_data(event.position())[0]
+        if self.dragging:
+            self._move(x)
+        self.setCursor(Qt.CursorShape.SizeHorCursor if self.dragging or self._grips(x) else Qt.CursorShape.ArrowCursor)
+
+    def mouseReleaseEvent(self, event: QMouseEvent) -> None:
+        if self.dragging:
+            self.dragging = False
+            if not self.automatic:
+                self.chosen.emit(self.threshold)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        step = {Qt.Key.Key_Left.value: -0.05, Qt.Key.Key_Right.value: 0.05}.get(event.key())
+        if step is None:
+            super().keyPressEvent(event)
+        else:
+            self._move(self.threshold + step)
+            self.chosen.emit(self.threshold)
+
+    def _grips(self, x: float) -> bool:
+        return abs(x - self.threshold) * self.area.width() <= _GRIP
+
+    def _move(self, x: float) -> None:
+        self.threshold, self.automatic = round(max(0.0, min(x, 1.0)), 2), False
+        self.draw()
+        self.dragged.emit()
+
+
+class ChartsPage(QWidget):
+    threshold_chosen = Signal(float)
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.figures = FigureRow(
+            {"speed": "tokens/s", "plain_speed": "plain, est.", "speedup": "speed-up, est.", "acceptance": "accepted"}
+        )
+        self.speed, self.position, self.confidence = SpeedChart(), PositionChart(), ConfidenceChart()
+        self.explanation, self.split = paragraph(1, "muted"), paragraph(2, "muted")
+        self.explanation.setToolTip(tip(FIGURES["speedup"]))
+        self.split.setToolTip(tip(FIGURES["split"]))
+        self.confidence.dragged.connect(self._explain_split)
+        self.confidence.chosen.connect(self.threshold_chosen)
+        key = key_row(
+            [
+                KeyEntry("so far", "speed", "line", lambda colours: colours.accent),
+                KeyEntry("recent", "speed_chart", "line", lambda colours: blend(colours.window, colours.accent, 0.45)),
+                KeyEntry("plain", "plain_speed", "dashes", lambda colours: colours.text),
+            ]
+        )
+        layout = column(
+            column(self.figures, self.explanation, spacing=2),
+            column(row(heading("Speed", "speed_chart"), None, key), self.speed, spacing=0),
+            column(heading("Acceptance by position", "position_chart"), self.position, spacing=0),
+            column(heading("Acceptance by confidence", "confidence_chart"), self.confidence, self.split, spacing=0),
+            margins=MARGINS,
+        )
+        for index, stretch in enumerate((0, 5, 5, 7)):
+            layout.setStretch(index, stretch)
+        self.setLayout(layout)
+
+    def show_series(self, series: Series, settings: Settings | None = None) -> None:
+        figures = series.trace.figures
+        self.figures.show_values(
+            speed=decimal(figures.tokens_per_second),
+            plain_speed=decimal(figures.tokens / figures.plain_seconds if figures.plain_seconds else None),
+            speedup=decimal(figures.speedup, 2, "×"),
+            acceptance=percent(figures.acceptance_rate),
+        )
+        self.explanation.setText(figures.explanation if series.count else "Send a message to fill these charts.")
+        self.speed.series = self.position.series = self.confidence.series = series
+        self.speed.draw()
+        self.position.draw()
+        self.show_settings(settings)
+
+    def show_settings(self, settings: Settings | None) -> None:
+        """The line stands at the slider's threshold. Without a slider, or under Auto, at the reply's latest."""
+        chart = self.confidence
+        if not chart.dragging:
+            series = chart.series
+            last = series.trace.rounds[series.numbers[-1]] if series.count else None
+            wanted = settings.draft_p_min if settings else None
+            chart.automatic = wanted is None and (settings is not None or last is None or last.auto_threshold)
+            chart.threshold = wanted if wanted is not None else (last and last.settings.draft_p_min) or 0.0
+        chart.draw()
+        self._explain_split()
+
+    def _explain_split(self) -> None:
+        threshold = self.confidence.threshold
+        below, above = self.confidence.series.split(threshold)
+        sides = [
+            f"{accepted} of {judged} accepted ({percent(accepted / judged)})" if judged else "no guesses"
+            for accepted, judged in (below, above)
+        ]
+        text = f"Below {threshold:.2f}: {sides[0]}. From there up: {sides[1]}. Drag the line to move the threshold."
+        self.split.setText(text if below[1] + above[1] else "The target has judged no guess of a draft model yet.")

@@ -1,0 +1,97 @@
+"""Start, progress and cancel for one long job on the worker."""
+
+from collections.abc import Callable
+from threading import Event
+from typing import TypeVar
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QProgressBar, QWidget
+
+from draftlight import CancelledError, DraftlightError, Progress, Settings
+from draftlight_app.window.insight.common.parts import paragraph
+from draftlight_app.window.insight.race.race import Messages
+from draftlight_app.window.kit.widgets import button, column, set_role
+from draftlight_app.window.state.alerts import explain
+from draftlight_app.window.state.background import spawn
+from draftlight_app.worker import Emit, Job, Worker
+
+T = TypeVar("T")
+Context = Callable[[], tuple[Messages, Settings]]
+"""Gives the chat up to the question of the reply that is shown, and the settings in force."""
+
+
+class JobBar(QWidget):
+    """A progress bar over a line of status. The owner places `button`, which starts the job and cancels it."""
+
+    requested = Signal()
+    busy_changed = Signal(bool)
+
+    def __init__(self, worker: Worker, action: str, hint: str) -> None:
+        super().__init__()
+        self._worker, self._action = worker, action
+        self._cancel: Callable[[], None] | None = None
+        self.button, self.bar, self.status = button(action, "primary"), QProgressBar(), paragraph(1, "muted")
+        self.bar.setAccessibleName(f"Progress: {action}")
+        self.button.clicked.connect(self._press)
+        self.setLayout(column(self.bar, self.status, spacing=4))
+        self.bar.hide()
+        self.say(hint)
+
+    @property
+    def busy(self) -> bool:
+        return self._cancel is not None
+
+    def say(self, text: str, role: str = "muted") -> None:
+        set_role(self.status, role)
+        self.status.setText(text)
+        self.status.setVisible(bool(text))
+
+    def run(self, work: Callable[[Emit, Event], T], done: Callable[[T], None]) -> None:
+        waiting = self._worker.backlog
+        try:
+            job = self._worker.submit(work)
+        except DraftlightError as error:
+            self.say(str(error), "error")
+            return
+        self.bar.setRange(0, 1)
+        self.bar.setValue(0)
+        self.say("Waiting until the model is free…" if waiting else "Starting…")
+        self._set_job(job.cancel)
+        spawn(self._follow(job, done))
+
+    def stop(self) -> None:
+        if self._cancel is not None:
+            self._cancel()
+            self.say("Stopping…")
+
+    def _press(self) -> None:
+        if self.busy:
+            self.stop()
+        else:
+            self.requested.emit()
+
+    def _set_job(self, cancel: Callable[[], None] | None) -> None:
+        self._cancel = cancel
+        self.button.setText("Cancel" if cancel else self._action)
+        set_role(self.button, "" if cancel else "primary")
+        self.bar.setVisible(self.busy)
+        self.busy_changed.emit(self.busy)
+
+    async def _follow(self, job: Job[T], done: Callable[[T], None]) -> None:
+        try:
+            async for event in job:
+                if isinstance(event, Progress):
+                    self.say(event.message)
+                    if event.stage == "measure" and event.total:  # A moving busy bar would disturb the timing.
+                        self.bar.setRange(0, event.total)
+                        self.bar.setValue(event.done)
+            result = await job.result()
+        except CancelledError:
+            self.say("Cancelled.")
+        except Exception as error:
+            self.say(explain(error), "error")
+        else:
+            self.say("")
+            done(result)
+        finally:
+            self._set_job(None)

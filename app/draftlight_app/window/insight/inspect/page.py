@@ -1,0 +1,46 @@
+"""The token inspector above the timeline, both on the same selection."""
+
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QWidget
+
+from draftlight import Trace
+from draftlight_app.window.insight.common.parts import MARGINS
+from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.insight.inspect.inspector import Inspector
+from draftlight_app.window.insight.inspect.timeline import Timeline
+from draftlight_app.window.kit.widgets import column
+from draftlight_app.window.state.marks import Place
+from draftlight_app.window.state.token_facts import facts_of, neighbour, telling_place
+
+
+class InspectPage(QWidget):
+    selected = Signal(object)
+    """The `Place` that the user went to on this page."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.inspector, self.timeline = Inspector(), Timeline()
+        self._trace = Trace()
+        self._place: Place | None = None
+        self.inspector.stepped.connect(self._step)
+        self.timeline.round_selected.connect(self._select_round)
+        layout = column(self.inspector, self.timeline, spacing=8, margins=MARGINS)
+        layout.setStretch(1, 1)
+        self.setLayout(layout)
+
+    def show_series(self, series: Series) -> None:
+        self._trace = series.trace
+        self.timeline.show_series(series)
+
+    def show_place(self, place: Place | None) -> None:
+        """With None, the inspector shows the first round, as an example."""
+        self.timeline.select(place.round if place else None)
+        self._place = place or (telling_place(self._trace.rounds[0], 0) if self._trace.rounds else None)
+        self.inspector.show_facts(facts_of(self._trace, self._place) if self._place else None)
+
+    def _step(self, step: int) -> None:
+        if self._place is not None:
+            self.selected.emit(neighbour(self._trace, self._place, step))
+
+    def _select_round(self, number: int) -> None:
+        self.selected.emit(telling_place(self._trace.rounds[number], number))

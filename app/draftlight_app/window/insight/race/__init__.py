@@ -1,0 +1,1 @@
+"""One prompt and seed under two settings."""

@@ -1,0 +1,1 @@
+"""A recorded reply, played slowly or step by step."""

@@ -1,0 +1,127 @@
+"""The replay in a window of its own, in large type for a projector; and the sample that ships with Draftlight."""
+
+from pathlib import Path
+
+from PySide6.QtCore import Qt
+from PySide6.QtGui import QKeyEvent, QKeySequence, QResizeEvent, QShortcut
+from PySide6.QtWidgets import QTabWidget, QWidget
+
+import draftlight_resources
+from draftlight import Trace, read_trace
+from draftlight_app.window.insight.charts.page import ChartsPage
+from draftlight_app.window.insight.common.exporting import ExportButton
+from draftlight_app.window.insight.common.parts import scrolled
+from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.insight.inspect.page import InspectPage
+from draftlight_app.window.insight.replay.playback import Phase
+from draftlight_app.window.insight.replay.view import ReplayView
+from draftlight_app.window.kit.widgets import IconButton, row
+from draftlight_app.window.reading.legend import Legend
+from draftlight_app.window.state.marks import Mark, Place
+from draftlight_app.window.state.token_facts import telling_place
+
+__all__ = ["SAMPLE", "LargeWindow", "ReplayView", "ReplayWindow", "sample_trace"]
+
+SAMPLE = Path(draftlight_resources.__file__).parent / "sample_trace.json"
+_USUAL_HEIGHT, _USUAL_SCALE = 680, 1.8
+
+
+def sample_trace() -> Trace:
+    return read_trace(SAMPLE)
+
+
+class LargeWindow(QWidget):
+    """A window whose type grows with its height. F11 fills the screen."""
+
+    def __init__(self, title: str, parent: QWidget | None) -> None:
+        super().__init__(parent, Qt.WindowType.Window)
+        self.setWindowTitle(f"{title} – Draftlight")
+        self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose, parent is not None)
+        self.full_screen = IconButton("ph.corners-out", "Full screen (F11)")
+        self.full_screen.clicked.connect(self._toggle_full_screen)
+        QShortcut(QKeySequence("F11"), self, self._toggle_full_screen)
+        QShortcut(QKeySequence("Esc"), self, self.showNormal)
+        QShortcut(QKeySequence.StandardKey.Close, self, self.close)
+        self.resize(1240, _USUAL_HEIGHT)
+
+    def set_scale(self, scale: float) -> None:
+        raise NotImplementedError
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        self.set_scale(max(1.0, round(5 * _USUAL_SCALE * self.height() / _USUAL_HEIGHT) / 5))
+
+    def _toggle_full_screen(self) -> None:
+        self.showNormal() if self.isFullScreen() else self.showFullScreen()
+
+
+class ReplayWindow(LargeWindow):
+    """The inspector and the timeline beside the replay follow it, and steer it."""
+
+    def __init__(self, trace: Trace, parent: QWidget | None = None) -> None:
+        super().__init__("Replay", parent)
+        self.view, self.inspect, self.charts = ReplayView(trace), InspectPage(), ChartsPage()
+        self._series = Series(trace)
+        self._place: Place | None = None
+        self.details = QTabWidget()
+        self.details.setFixedWidth(420)
+        self.details.addTab(scrolled(self.inspect), "Inspect")
+        self.details.addTab(scrolled(self.charts), "Charts")
+        self.details.setCornerWidget(ExportButton(lambda: trace))
+        legend = Legend()
+        legend.show_marks([mark for mark in Mark if trace.lenient or mark is not Mark.TOLERATED])
+        fold = IconButton("ph.chart-bar", "Show or hide the details (D)")
+        fold.clicked.connect(self._fold)
+        self.view.controls.insertWidget(self.view.controls.count() - 1, legend)
+        self.view.controls.insertStretch(self.view.controls.count() - 1, 1)
+        self.view.controls.addWidget(fold)
+        self.view.controls.addWidget(self.full_screen)
+        self.setLayout(row(self.view, self.details, spacing=16, margins=(24, 12, 8, 12)))
+        self.view.moved.connect(self._follow)
+        self.view.text.hovered.connect(self._hover)
+        self.view.text.selected.connect(self._select)
+        self.inspect.selected.connect(self._go_to)
+        # Presenters' remote controls send the page keys.
+        QShortcut(QKeySequence("PgUp"), self, self.view.step_back)
+        QShortcut(QKeySequence("PgDown"), self, self.view.step_forward)
+        QShortcut(QKeySequence("D"), self, self._fold)
+        self._show_series()
+        self._select(None)
+        self.view.slider.setFocus()
+
+    def set_scale(self, scale: float) -> None:
+        self.view.set_scale(scale)
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        if event.key() == Qt.Key.Key_Space:  # A shortcut would take it from the button that has the focus.
+            self.view.play_or_pause()
+        else:
+            super().keyPressEvent(event)
+
+    def _show_series(self) -> None:
+        self._series.catch_up()
+        self.inspect.show_series(self._series)
+        self.charts.show_series(self._series)
+
+    def _fold(self) -> None:
+        self.details.setVisible(self.details.isHidden())
+
+    def _follow(self) -> None:
+        playback, step = self.view.playback, self.view.playback.step
+        if playback.steps and playback.steps[-1].round + 1 < len(playback.source.rounds):  # The reply is still growing.
+            self.view.refresh()
+            self._show_series()
+        self.view.text.select(None)
+        if step is not None and step.phase is not Phase.GUESS:  # The inspector would give the verdict away.
+            self._select(telling_place(playback.source.rounds[step.round], step.round))
+
+    def _hover(self, place: Place | None) -> None:
+        self.inspect.show_place(place or self._place)
+
+    def _select(self, place: Place | None) -> None:
+        self._place = place
+        self.inspect.show_place(place)
+
+    def _go_to(self, place: Place) -> None:
+        self.view.seek_round(place.round)
+        self.view.text.select_round(place.round)
+        self._select(place)

@@ -1,0 +1,86 @@
+"""A box that grows with what is typed. Enter sends, and Shift+Enter breaks the line."""
+
+from math import ceil
+from pathlib import Path
+
+from PySide6.QtCore import QEvent, QMetaMethod, QMimeData, Qt, Signal
+from PySide6.QtGui import QInputMethodEvent, QKeyEvent
+from PySide6.QtWidgets import QPlainTextEdit
+
+from draftlight_app.window.kit.theme import reading_font, theme
+
+
+def dropped_files(data: QMimeData) -> list[Path]:
+    return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
+
+
+class TextInput(QPlainTextEdit):
+    submitted = Signal()
+    escaped = Signal()
+    resized = Signal()
+    files_given = Signal(list)
+    recalled = Signal()
+    """Up was pressed with nothing typed."""
+    paged = Signal(int)
+
+    def __init__(self, name: str, most_lines: int) -> None:
+        super().__init__()
+        self._most_lines = most_lines
+        self._composing = False
+        self.setProperty("role", "bare")
+        self.setAccessibleName(name)
+        self.setTabChangesFocus(True)
+        self.document().documentLayout().documentSizeChanged.connect(self._grow)
+        theme().changed.connect(self._restyle)
+        self._restyle()
+
+    def text(self) -> str:
+        """Unlike `toPlainText`, this keeps no-break spaces."""
+        return self.document().toRawText().replace("\u2029", "\n").replace("\u2028", "\n")
+
+    def inputMethodEvent(self, event: QInputMethodEvent) -> None:
+        self._composing = bool(event.preeditString())
+        super().inputMethodEvent(event)
+
+    def event(self, event: QEvent) -> bool:
+        if isinstance(event, QKeyEvent) and event.type() == QEvent.Type.ShortcutOverride and self._takes_escape(event):
+            event.accept()
+            return True
+        return super().event(event)
+
+    def _takes_escape(self, event: QKeyEvent) -> bool:
+        return event.key() == Qt.Key.Key_Escape and self.isSignalConnected(QMetaMethod.fromSignal(self.escaped))
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        key, shift = event.key(), event.modifiers() & Qt.KeyboardModifier.ShiftModifier
+        if key in (Qt.Key.Key_Return, Qt.Key.Key_Enter):
+            if shift:
+                self.insertPlainText("\n")
+                self.ensureCursorVisible()
+            elif not self._composing:  # That Enter is the input method's.
+                self.submitted.emit()
+        elif self._takes_escape(event):
+            self.escaped.emit()
+        elif key == Qt.Key.Key_Up and self.document().isEmpty() and not self._composing:
+            self.recalled.emit()
+        elif key in (Qt.Key.Key_PageUp, Qt.Key.Key_PageDown) and not self.verticalScrollBar().maximum():
+            self.paged.emit(-1 if key == Qt.Key.Key_PageUp else 1)
+        else:
+            super().keyPressEvent(event)
+
+    def insertFromMimeData(self, source: QMimeData) -> None:
+        if files := dropped_files(source):
+            self.files_given.emit(files)
+        else:
+            super().insertFromMimeData(source)
+
+    def _restyle(self) -> None:
+        self.setFont(reading_font())
+        self._grow()
+
+    def _grow(self) -> None:
+        lines = min(max(int(self.document().size().height()), 1), self._most_lines)  # This layout counts in lines.
+        height = lines * (self.fontMetrics().lineSpacing() + 1) + ceil(2 * self.document().documentMargin()) + 2
+        if height != self.maximumHeight():
+            self.setFixedHeight(height)
+            self.resized.emit()

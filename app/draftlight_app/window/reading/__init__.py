@@ -1,0 +1,1 @@
+"""Draws a reply with its marks, as Markdown or token by token."""

@@ -1,0 +1,38 @@
+"""TeX formulas as SVG."""
+
+import re
+from xml.etree import ElementTree
+
+from draftlight_app.window.reading.markdown.items import Formula
+from draftlight_app.window.state.background import Prepared
+
+SIZE = 16
+INK = "#010203"
+"""Stands for the theme's text colour."""
+_LONGEST = 2000
+_WIDEST = 4000
+
+
+def _draw(key: tuple[str, bool]) -> Formula | None:
+    import ziamath  # It takes a third of a second, and most chats have no formula.
+
+    tex, display = key
+    if len(tex) > _LONGEST:
+        return None
+    # It knows `align`, which it would number, but not these kindred environments.
+    tex = re.sub(r"\\(begin|end)\{equation\*?\}", "", tex)
+    tex = re.sub(r"\\(begin|end)\{(?:align|aligned|gather\*?)\}", r"\\\1{align*}", tex)
+    ziamath.config.svg2 = False  # Qt knows no <symbol>.
+    drawing = ziamath.Latex(tex, size=SIZE, inline=not display, color=INK).svgxml()
+    _left, top, width, height = map(float, drawing.get("viewBox").split())
+    if not (2 < width < _WIDEST and 0 < height < _WIDEST):
+        return None
+    return Formula(ElementTree.tostring(drawing, encoding="unicode"), width, -top, height + top)
+
+
+_formulas = Prepared(_draw, size=2000)
+
+
+def formula(tex: str, display: bool) -> Formula | None:
+    """None if it cannot be drawn. Raises `NotReadyError` at first."""
+    return _formulas.get((tex, display))
