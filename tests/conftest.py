@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from draftlight.runners.devices import nvidia_gpus
+from draftlight.system.devices import nvidia_gpus
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")

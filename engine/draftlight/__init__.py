@@ -1,9 +1,17 @@
 """Speculative decoding that shows its work. Importing this package imports no torch, transformers or Numba."""
 
-from draftlight.child import run_if_child
+from draftlight.chat.prompt import Prompt, Tool
+from draftlight.decoding.survey import Survey
 from draftlight.engine import Engine
-from draftlight.errors import CancelledError, DraftlightError, NotEnoughMemoryError, PromptTooLongError
-from draftlight.events import (
+from draftlight.info import EngineInfo
+from draftlight.loading import load
+from draftlight.runners.cpu.status import cpu_runner_status
+from draftlight.runners.select import RUNNERS, RunnerChoice, choose_runner
+from draftlight.system.child import run_if_child
+from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, PromptTooLongError
+from draftlight.system.files import replace_file
+from draftlight.system.folders import folder
+from draftlight.trace.events import (
     Choice,
     Drafted,
     Event,
@@ -19,18 +27,8 @@ from draftlight.events import (
     Token,
     Verdict,
 )
-from draftlight.figures import Figures
-from draftlight.files import replace_file
-from draftlight.folders import folder
-from draftlight.info import EngineInfo
-from draftlight.loading import load
-from draftlight.prompt import Prompt, Tool
-from draftlight.runners.cpu.status import cpu_runner_status
-from draftlight.runners.select import RUNNERS, RunnerChoice, choose_runner
-from draftlight.settings import DRAFT_SETTINGS, MAX_DRAFT, Settings
-from draftlight.survey import Survey
-from draftlight.trace import Trace
-from draftlight.trace_format import (
+from draftlight.trace.figures import Figures
+from draftlight.trace.json_format import (
     read_trace,
     round_from_json,
     round_to_json,
@@ -40,6 +38,8 @@ from draftlight.trace_format import (
     trace_to_json,
     write_trace,
 )
+from draftlight.trace.record import Trace
+from draftlight.trace.settings import DRAFT_SETTINGS, MAX_DRAFT, Settings
 
 __version__ = "0.1.0"
 

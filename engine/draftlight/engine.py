@@ -7,17 +7,17 @@ from dataclasses import replace
 from os import PathLike
 from typing import Self
 
-from draftlight import survey
-from draftlight.drafters.protocol import Drafter
-from draftlight.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
-from draftlight.events import Event, Notice, OnProgress, Round
+from draftlight.chat.prompt import Encoded, Prompt, Prompter, Tool
+from draftlight.chat.text import ReplyText
+from draftlight.decoding import survey
+from draftlight.decoding.drafters.protocol import Drafter
+from draftlight.decoding.pair import Pair
+from draftlight.decoding.reply import Reply
 from draftlight.info import EngineInfo
-from draftlight.pair import Pair
-from draftlight.prompt import Encoded, Prompt, Prompter, Tool
-from draftlight.reply import Reply
-from draftlight.sampling import Rule
-from draftlight.settings import MAX_DRAFT, Settings
-from draftlight.text import ReplyText
+from draftlight.runners.sampling import Rule
+from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
+from draftlight.trace.events import Event, Notice, OnProgress, Round
+from draftlight.trace.settings import MAX_DRAFT, Settings
 
 OpenDraft = Callable[[Pair, str, OnProgress, threading.Event | None], tuple[Drafter, list[Notice]]]
 _REPLY_ROOM = 1024

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from draftlight.events import Notice
+from draftlight.trace.events import Notice
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -7,22 +7,22 @@ from dataclasses import dataclass, replace
 from os import PathLike
 from threading import Event
 
-from draftlight.drafters.model import ModelDrafter
-from draftlight.drafters.protocol import Drafter
-from draftlight.drafters.translated import TranslatedDrafter
+from draftlight.chat.prompt import Prompter
+from draftlight.chat.vocabulary import Vocabulary
+from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.vocabulary_fit import PairFit, check_pair
+from draftlight.decoding.drafters.model import ModelDrafter
+from draftlight.decoding.drafters.protocol import Drafter
+from draftlight.decoding.drafters.translated import TranslatedDrafter
+from draftlight.decoding.pair import Pair
 from draftlight.engine import Engine
-from draftlight.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
-from draftlight.events import Notice, OnProgress, Progress
 from draftlight.info import EngineInfo
 from draftlight.models.budget import plan_context
-from draftlight.models.checkpoint import Checkpoint
-from draftlight.models.pair import PairFit, check_pair
 from draftlight.models.source import open_checkpoint
-from draftlight.pair import Pair
-from draftlight.prompt import Prompter
 from draftlight.runners.protocol import Runner, RunnerOptions
 from draftlight.runners.select import choose_runner, start_runner
-from draftlight.vocabulary import Vocabulary
+from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
+from draftlight.trace.events import Notice, OnProgress, Progress
 
 MAX_THREADS = 256
 

@@ -56,9 +56,9 @@ TEXTS = ["Hello!", "  two  spaces\n\n\ttab ", "12345 + 6.78 = ?", "🦜 鱻 한�
 
 
 def vocabularies(source):
-    from draftlight.errors import UnsupportedError
-    from draftlight.models.gguf.header import read_header
-    from draftlight.models.gguf.tokenizer import Vocabulary
+    from draftlight.checkpoint.gguf.header import read_header
+    from draftlight.checkpoint.gguf.tokenizer import Vocabulary
+    from draftlight.system.errors import UnsupportedError
 
     for listing in sorted((source / "models").glob("*.gguf.inp")):
         try:
@@ -103,8 +103,8 @@ def converted_models():
 
 
 def prompts(server, file):
+    from draftlight.chat.prompt import Prompter
     from draftlight.models.source import open_checkpoint
-    from draftlight.prompt import Prompter
 
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]

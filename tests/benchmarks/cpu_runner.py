@@ -21,7 +21,7 @@ from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.cpu.team import Team
 from draftlight.runners.protocol import RunnerOptions
-from draftlight.sampling import HostScores
+from draftlight.runners.sampling import HostScores
 
 QUESTIONS = [
     "Explain how a refrigerator works.",

@@ -21,7 +21,7 @@ import torch
 import triton
 from triton.backends.compiler import GPUTarget
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cuda.matrices import LAYOUTS, Packed
 from draftlight.runners.cuda.tiling import DEFAULT, TILINGS
 from draftlight.runners.cuda.triton_ops import TritonOperations

@@ -12,11 +12,11 @@ import transformers
 
 import draftlight
 from draftlight import CancelledError, Drafted, DraftlightError, Settings
-from draftlight.errors import UnsupportedError
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.system.errors import UnsupportedError
 from support.puppet import fixed, run
 from support.tiny import REAL, byte_tokenizer, save_model
 

@@ -9,9 +9,9 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from draftlight.models.source import open_checkpoint
-from draftlight.runners import devices
-from draftlight.runners.cuda import CudaRunner
+from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.system import devices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 DEVICE = "cuda" if devices.has_cuda() else "cpu"

@@ -10,8 +10,9 @@ from urllib.parse import unquote, urlsplit
 
 import pytest
 
-from draftlight.models import machine, places, transfer
-from draftlight.runners import devices
+from draftlight.models.hub import transfer
+from draftlight.models.library import places
+from draftlight.system import devices, machine
 
 GB = 10**9
 

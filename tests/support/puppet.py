@@ -3,12 +3,12 @@
 import numpy as np
 
 from draftlight import Engine, EngineInfo, Settings, Trace
-from draftlight.drafters.model import ModelDrafter
-from draftlight.pair import Pair
-from draftlight.prompt import Prompter
+from draftlight.chat.prompt import Prompter
+from draftlight.chat.vocabulary import Vocabulary
+from draftlight.decoding.drafters.model import ModelDrafter
+from draftlight.decoding.pair import Pair
 from draftlight.runners.protocol import shared_prefix
-from draftlight.sampling import HostScores
-from draftlight.vocabulary import Vocabulary
+from draftlight.runners.sampling import HostScores
 from support.tiny import END, byte_tokenizer
 
 PROMPT = "#"

@@ -3,7 +3,7 @@
 import dataclasses
 
 from draftlight import CancelledError, DraftlightError, EngineInfo, Reason
-from draftlight.survey import Place, Survey
+from draftlight.decoding.survey import Place, Survey
 from support.scripted import finished, make_round
 
 

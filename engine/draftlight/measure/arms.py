@@ -7,10 +7,10 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import TYPE_CHECKING, Protocol
 
-from draftlight.errors import check_cancel
-from draftlight.events import Finished, OnProgress, Progress, Round
-from draftlight.figures import Figures
-from draftlight.settings import Settings
+from draftlight.system.errors import check_cancel
+from draftlight.trace.events import Finished, OnProgress, Progress, Round
+from draftlight.trace.figures import Figures
+from draftlight.trace.settings import Settings
 
 if TYPE_CHECKING:
     from draftlight import Engine, Prompt

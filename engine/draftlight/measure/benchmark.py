@@ -8,12 +8,12 @@ from dataclasses import replace
 from threading import Event
 from typing import TYPE_CHECKING, Any
 
-from draftlight.errors import CancelledError, DraftlightError, PromptTooLongError, check_cancel
-from draftlight.events import OnProgress, Progress
 from draftlight.measure.arms import Arm, Contest, EngineArm, Peer, Task
 from draftlight.measure.questions import BUILT_IN, PROSE, Question, spread
 from draftlight.measure.report import PLAIN, Report, Trial
-from draftlight.settings import Settings
+from draftlight.system.errors import CancelledError, DraftlightError, PromptTooLongError, check_cancel
+from draftlight.trace.events import OnProgress, Progress
+from draftlight.trace.settings import Settings
 
 if TYPE_CHECKING:
     from draftlight import Engine, Prompt
@@ -41,7 +41,7 @@ def bench(
 
     `threads` is for the peers. A benchmark that is cancelled after its first prompt reports what it has.
     """
-    from draftlight.runners.cpu.status import usable_cores
+    from draftlight.system.machine import usable_cores
 
     progress = progress or (lambda _: None)
     settings = settings or Settings(temperature=0, max_tokens=128)

@@ -16,10 +16,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from draftlight.errors import CancelledError, DraftlightError, check_cancel
-from draftlight.events import Progress
-from draftlight.figures import Figures
 from draftlight.measure.arms import Arm, Contest, Run, Task, resident_bytes, speed
+from draftlight.system.errors import CancelledError, DraftlightError, check_cancel
+from draftlight.trace.events import Progress
+from draftlight.trace.figures import Figures
 
 _HOST = "127.0.0.1"
 _PATIENCE = 600

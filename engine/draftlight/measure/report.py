@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
 
-from draftlight.figures import Figures
 from draftlight.measure.arms import Run, speed
+from draftlight.trace.figures import Figures
 
 PLAIN = "plain"
 _RESAMPLES = 1000

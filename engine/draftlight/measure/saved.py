@@ -8,10 +8,10 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from draftlight.errors import DraftlightError
-from draftlight.files import replace_file
-from draftlight.folders import folder
-from draftlight.settings import DRAFT_SETTINGS, Settings
+from draftlight.system.errors import DraftlightError
+from draftlight.system.files import replace_file
+from draftlight.system.folders import folder
+from draftlight.trace.settings import DRAFT_SETTINGS, Settings
 
 VERSION = 1
 TUNED = "Tuned"

@@ -9,12 +9,12 @@ from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from typing import Any
 
-from draftlight.child import start_child
-from draftlight.errors import DraftlightError, check_cancel
-from draftlight.events import Progress
-from draftlight.figures import Figures
 from draftlight.measure.arms import Arm, Contest, Run, Task
-from draftlight.settings import Settings
+from draftlight.system.child import start_child
+from draftlight.system.errors import DraftlightError, check_cancel
+from draftlight.trace.events import Progress
+from draftlight.trace.figures import Figures
+from draftlight.trace.settings import Settings
 
 
 @dataclass(frozen=True, kw_only=True)

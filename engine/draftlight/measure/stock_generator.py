@@ -8,13 +8,13 @@ from typing import Any
 import torch
 import transformers
 
-from draftlight.figures import Figures
 from draftlight.measure.arms import Run, gpu_peak, resident_bytes
-from draftlight.models.machine import main_memory
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.transformers.loading import load_model
-from draftlight.settings import Settings
+from draftlight.system.machine import main_memory
+from draftlight.trace.figures import Figures
+from draftlight.trace.settings import Settings
 
 _LOOKUP_TOKENS = 10
 

@@ -7,16 +7,16 @@ from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import TYPE_CHECKING
 
-from draftlight.errors import CancelledError, DraftlightError, check_cancel
-from draftlight.events import OnProgress, Progress
-from draftlight.figures import Figures
 from draftlight.measure.cells import Cell, Tuning
 from draftlight.measure.questions import BUILT_IN, spread
-from draftlight.settings import MAX_DRAFT, Settings
+from draftlight.system.errors import CancelledError, DraftlightError, check_cancel
+from draftlight.trace.events import OnProgress, Progress
+from draftlight.trace.figures import Figures
+from draftlight.trace.settings import MAX_DRAFT, Settings
 
 if TYPE_CHECKING:
     from draftlight import Engine, Prompt
-    from draftlight.survey import Survey
+    from draftlight.decoding.survey import Survey
 
 LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, MAX_DRAFT)
 THRESHOLDS = tuple(step / 10 for step in range(10))

@@ -1,16 +1,16 @@
 """Finding, judging, fetching and removing models. Importing this imports no torch, transformers or HTTP client."""
 
+from draftlight.checkpoint.vocabulary_fit import PairFit
 from draftlight.models.advice import DraftOption, Needs, best_draft, best_local_pair, drafts_for, local_pairs, needs
 from draftlight.models.budget import MemoryEstimate
-from draftlight.models.inventory import ModelInfo, local_models, look_up, remove
-from draftlight.models.machine import devices
-from draftlight.models.names import short_name
-from draftlight.models.packed_cache import cache_cap, cache_size, clear_cache, set_cache_cap
-from draftlight.models.pair import PairFit
-from draftlight.models.places import add_model_folder, forget_model_folder, model_folders, searched_folders
-from draftlight.models.recommended import CataloguePair, catalogue, recommended_pair
-from draftlight.models.sizes import format_size
+from draftlight.models.hub.names import short_name
+from draftlight.models.library.inventory import ModelInfo, local_models, look_up, remove
+from draftlight.models.library.places import add_model_folder, forget_model_folder, model_folders, searched_folders
+from draftlight.models.library.recommended import CataloguePair, catalogue, recommended_pair
 from draftlight.models.source import fetch, is_on_disk
+from draftlight.runners.cpu.packed_cache import cache_cap, cache_size, clear_cache, set_cache_cap
+from draftlight.system.machine import devices
+from draftlight.system.sizes import format_size
 
 __all__ = [
     "CataloguePair",

@@ -4,17 +4,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from threading import Event
 
-from draftlight.errors import DraftlightError, check_cancel
-from draftlight.models import budget, machine, packed_cache
+from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.vocabulary_fit import SAME, TRANSLATED, PairFit, check_pair, vocabulary_digest
+from draftlight.models import budget
 from draftlight.models.budget import MemoryEstimate
-from draftlight.models.checkpoint import Checkpoint
-from draftlight.models.download import SPARE_DISK
-from draftlight.models.hub_cache import hub_folder
-from draftlight.models.inventory import ModelInfo, local_models
-from draftlight.models.pair import SAME, TRANSLATED, PairFit, check_pair, vocabulary_digest
-from draftlight.models.recommended import catalogue_drafts, known_vocabulary, suits
-from draftlight.models.sizes import format_size
+from draftlight.models.hub.cache import hub_folder
+from draftlight.models.hub.download import SPARE_DISK
+from draftlight.models.library.inventory import ModelInfo, local_models
+from draftlight.models.library.recommended import catalogue_drafts, known_vocabulary, suits
 from draftlight.models.source import open_path
+from draftlight.runners.cpu import packed_cache
+from draftlight.system import machine
+from draftlight.system.errors import DraftlightError, check_cancel
+from draftlight.system.sizes import format_size
 
 _LARGEST_DRAFT = 0.5  # Of the target's parameters. Beyond this, guessing costs more than it can save.
 

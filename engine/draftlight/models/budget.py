@@ -3,14 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from draftlight.errors import NotEnoughMemoryError
-from draftlight.events import Notice
-from draftlight.models import machine
-from draftlight.models.checkpoint import Checkpoint
+from draftlight.checkpoint.protocol import Checkpoint
 from draftlight.models.footprint import Footprint, measure
-from draftlight.models.sizes import format_size
-from draftlight.runners import devices
-from draftlight.runners.cuda_budget import CUDA_CONTEXT, WORKSPACE
+from draftlight.runners.cuda.memory import CUDA_CONTEXT, WORKSPACE
+from draftlight.system import devices, machine
+from draftlight.system.errors import NotEnoughMemoryError
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import Notice
 
 LARGEST_CONTEXT, SMALLEST_CONTEXT = 16384, 1024
 """The range of a context that is left to Draftlight."""

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from draftlight.errors import UnsupportedError
-from draftlight.models.architecture import FAMILY, max_context, text_config
-from draftlight.models.checkpoint import Checkpoint
-from draftlight.models.names import quantisation
+from draftlight.checkpoint.architecture import FAMILY, max_context, text_config
+from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.models.hub.names import quantisation
+from draftlight.system.errors import UnsupportedError
 
 KEPT_KINDS = ("Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K")
 """The tuned runners hold these as they are stored, and everything else as Q8_0."""

@@ -5,17 +5,17 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 
-from draftlight.errors import CancelledError, DraftlightError, NotEnoughMemoryError
-from draftlight.events import OnProgress, Progress
+from draftlight.checkpoint.folder import PICKLES, FolderCheckpoint
+from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint
+from draftlight.checkpoint.protocol import Checkpoint, UnusableError
 from draftlight.models.budget import SMALLEST_CONTEXT, estimate
-from draftlight.models.checkpoint import Checkpoint, UnusableError
-from draftlight.models.download import Download, download, plan_download
-from draftlight.models.folder import PICKLES, FolderCheckpoint
-from draftlight.models.gguf.checkpoint import GgufCheckpoint
-from draftlight.models.hub_cache import CachedRepo, files_in
-from draftlight.models.names import OLLAMA, HubName, hub_name, is_companion, pick_gguf, short_name
-from draftlight.models.places import gguf_files, ollama_models
-from draftlight.models.sizes import format_size
+from draftlight.models.hub.cache import CachedRepo, files_in
+from draftlight.models.hub.download import Download, download, plan_download
+from draftlight.models.hub.names import OLLAMA, HubName, hub_name, is_companion, pick_gguf, short_name
+from draftlight.models.library.places import gguf_files, ollama_models
+from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import OnProgress, Progress
 
 _MAX_NAME = 4096
 

@@ -13,9 +13,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from draftlight.errors import NotEnoughMemoryError
+from draftlight.runners.sampling import (
+    CONFIDENCE_AMONG,
+    MIX_1,
+    MIX_2,
+    STRIDE,
+    Floats,
+    HostScores,
+    Pick,
+    Rule,
+    position_key,
+)
 from draftlight.runners.torch_memory import is_out_of_memory, release
-from draftlight.sampling import CONFIDENCE_AMONG, MIX_1, MIX_2, STRIDE, Floats, HostScores, Pick, Rule, position_key
+from draftlight.system.errors import NotEnoughMemoryError
 
 LIKELIEST = 256
 LUCKIEST = 4

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Protocol
 
-from draftlight.events import Notice, OnProgress
-from draftlight.sampling import Pick, Rule
+from draftlight.runners.sampling import Pick, Rule
+from draftlight.trace.events import Notice, OnProgress
 
 
 @dataclass(frozen=True, kw_only=True)

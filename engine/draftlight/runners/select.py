@@ -2,11 +2,11 @@
 
 from dataclasses import dataclass
 
-from draftlight.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError
-from draftlight.events import Notice
-from draftlight.models.checkpoint import Checkpoint
-from draftlight.runners import devices
+from draftlight.checkpoint.protocol import Checkpoint
 from draftlight.runners.protocol import Runner, RunnerOptions
+from draftlight.system import devices
+from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError
+from draftlight.trace.events import Notice
 
 RUNNERS = ("auto", "cpu", "cuda", "transformers")
 
@@ -69,7 +69,7 @@ def _construct(checkpoint: Checkpoint, runner: str, options: RunnerOptions) -> R
 
         return CpuRunner(checkpoint, options)
     if runner == "cuda":
-        from draftlight.runners.cuda import CudaRunner
+        from draftlight.runners.cuda.runner import CudaRunner
 
         return CudaRunner(checkpoint, options)
     from draftlight.runners.transformers import TransformersRunner

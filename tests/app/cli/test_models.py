@@ -4,7 +4,7 @@ import shutil
 import pytest
 
 import draftlight
-from draftlight.models import machine
+from draftlight.system import machine
 from draftlight_app.cli.main import main
 from support.hub import hub, set_memory  # noqa: F401
 from support.tiny_gguf import save_gguf

@@ -9,15 +9,16 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from draftlight.errors import CancelledError, DraftlightError
 from draftlight.measure import synthetic
 from draftlight.measure.synthetic import checks, inspection, timing
 from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.measure.synthetic.shapes import PAIRS
-from draftlight.runners import devices
-from draftlight.runners.cuda import CudaRunner, setup, tiling
+from draftlight.runners.cuda import setup, tiling
+from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import RunnerOptions
-from draftlight.sampling import Pick
+from draftlight.runners.sampling import Pick
+from draftlight.system import devices
+from draftlight.system.errors import CancelledError, DraftlightError
 from support.gpu import needs_triton
 
 OPTIONS = RunnerOptions(context=256, device="cpu")

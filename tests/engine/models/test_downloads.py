@@ -9,10 +9,11 @@ import pytest
 
 import draftlight
 from draftlight import CancelledError, DraftlightError, NotEnoughMemoryError, Settings, models
-from draftlight.models import machine, transfer
-from draftlight.models.hub_cache import CachedRepo, hub_folder
-from draftlight.models.names import HubName, hub_name, pick_files
+from draftlight.models.hub import transfer
+from draftlight.models.hub.cache import CachedRepo, hub_folder
+from draftlight.models.hub.names import HubName, hub_name, pick_files
 from draftlight.models.source import open_checkpoint
+from draftlight.system import machine
 from support.hub import set_memory
 from support.tiny import build_model, byte_tokenizer
 from support.tiny_gguf import save_gguf

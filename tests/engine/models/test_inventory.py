@@ -6,9 +6,11 @@ from pathlib import Path
 import pytest
 
 from draftlight import DraftlightError, folder, models
-from draftlight.models import machine, packed_cache, recommended
-from draftlight.models.pair import vocabulary_digest
+from draftlight.checkpoint.vocabulary_fit import vocabulary_digest
+from draftlight.models.library import recommended
 from draftlight.models.source import open_checkpoint
+from draftlight.runners.cpu import packed_cache
+from draftlight.system import machine
 from support.hub import GB, set_memory
 from support.tiny import byte_tokenizer, save_model
 from support.tiny_gguf import save_gguf

@@ -6,10 +6,10 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from draftlight.errors import DraftlightError
 from draftlight.runners import device_scores
 from draftlight.runners.device_scores import DeviceScores
-from draftlight.sampling import HostScores, Rule, noise, position_key
+from draftlight.runners.sampling import HostScores, Rule, noise, position_key
+from draftlight.system.errors import DraftlightError
 from support.gpu import DEVICE
 
 RULES = st.builds(

@@ -4,9 +4,10 @@ import pytest
 import torch
 
 import draftlight
-from draftlight.errors import NotEnoughMemoryError
-from draftlight.runners import devices, select
+from draftlight.runners import select
 from draftlight.runners.cuda import runner
+from draftlight.system import devices
+from draftlight.system.errors import NotEnoughMemoryError
 from support.gpu import record_on_tape
 from support.tiny import END, build_model, save_model
 

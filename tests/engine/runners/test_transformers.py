@@ -10,10 +10,10 @@ import torch
 import transformers
 from safetensors.torch import load_file, save_file
 
-from draftlight.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
 from draftlight.runners.transformers import TransformersRunner, placement
+from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from support.gpu import logits_of, reference_logits, some_tokens
 from support.tiny import SHAPE, build_model, byte_tokenizer, save_model
 from support.tiny_gguf import K_SHAPE, save_gguf

@@ -2,12 +2,12 @@
 
 from threading import Event
 
-from draftlight.errors import DraftlightError
-from draftlight.events import OnProgress
 from draftlight.measure.synthetic.reports import GpuReport, SyntheticReport
 from draftlight.measure.synthetic.shapes import PAIRS, PairShape
-from draftlight.runners import devices
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.system import devices
+from draftlight.system.errors import DraftlightError
+from draftlight.trace.events import OnProgress
 
 __all__ = ["SHAPES", "GpuReport", "SyntheticReport", "check_gpu", "run_synthetic"]
 

@@ -12,17 +12,17 @@ from dataclasses import replace
 
 import torch
 
-from draftlight.errors import NotEnoughMemoryError
 from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.measure.synthetic.shapes import shape
-from draftlight.models.sizes import format_size
-from draftlight.runners.cuda import CudaRunner
+from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.cuda.selfcheck import MismatchError, difference
 from draftlight.runners.device_scores import DeviceScores
 from draftlight.runners.protocol import Runner, RunnerOptions
+from draftlight.runners.sampling import HostScores, Rule
 from draftlight.runners.torch_memory import release
 from draftlight.runners.transformers import TransformersRunner
-from draftlight.sampling import HostScores, Rule
+from draftlight.system.errors import NotEnoughMemoryError
+from draftlight.system.sizes import format_size
 
 CONTEXT = 1200
 SMALL = {

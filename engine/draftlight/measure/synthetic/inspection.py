@@ -11,21 +11,22 @@ from dataclasses import replace
 
 import torch
 
-from draftlight.errors import CancelledError, check_cancel
-from draftlight.events import Progress
 from draftlight.measure.synthetic import checks, timing
 from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.measure.synthetic.reports import Check, GpuReport, SyntheticReport
 from draftlight.measure.synthetic.shapes import PairShape
-from draftlight.models.sizes import format_size
-from draftlight.runners import devices
-from draftlight.runners.cuda import CudaRunner, selfcheck, setup
+from draftlight.runners.cuda import selfcheck, setup
 from draftlight.runners.cuda.graphs import recorder
 from draftlight.runners.cuda.matrices import Packed
+from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.cuda.tiling import TILINGS, save_tiling
 from draftlight.runners.cuda.torch_ops import TorchOperations
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.torch_memory import first_line, release
+from draftlight.system import devices
+from draftlight.system.errors import CancelledError, check_cancel
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import Progress
 
 
 def inspect(name: str, pair: PairShape, options: RunnerOptions) -> GpuReport:

@@ -10,9 +10,9 @@ import gguf
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlight.checkpoint.architecture import weight_shapes
+from draftlight.checkpoint.protocol import Architecture, Checkpoint, Weight
 from draftlight.measure.synthetic.shapes import ModelShape
-from draftlight.models.architecture import weight_shapes
-from draftlight.models.checkpoint import Architecture, Checkpoint, Weight
 
 SPREAD = 0.02
 # The `gguf` library cannot write these kinds. Random bytes are valid blocks, given sane float16 factors at these

@@ -9,16 +9,16 @@ from dataclasses import replace
 
 import torch
 
-from draftlight.errors import NotEnoughMemoryError, check_cancel
-from draftlight.events import Progress
 from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.measure.synthetic.reports import Aim, SyntheticReport, Timings
 from draftlight.measure.synthetic.shapes import PairShape
-from draftlight.runners.cuda import CudaRunner
-from draftlight.runners.cuda_budget import cache_bytes_per_token
+from draftlight.runners.cuda.memory import cache_bytes_per_token
+from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import Runner, RunnerOptions
+from draftlight.runners.sampling import Rule
 from draftlight.runners.transformers import TransformersRunner
-from draftlight.sampling import Rule
+from draftlight.system.errors import NotEnoughMemoryError, check_cancel
+from draftlight.trace.events import Progress
 
 COUNTS = (1, 2, 4, 8, 16, 32)
 DRAFT_LENGTHS = (4, 8)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cpu.buffers import address, aligned, round_up
 from draftlight.runners.cpu.layout import PANEL, Tiling
 

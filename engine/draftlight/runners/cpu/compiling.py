@@ -15,13 +15,13 @@ from typing import Any
 import numba
 from llvmlite import binding
 
-from draftlight.child import start_child
-from draftlight.errors import UnsupportedError, check_cancel
-from draftlight.events import OnProgress, Progress
-from draftlight.folders import folder
 from draftlight.runners.cpu import forward
 from draftlight.runners.cpu.status import processor_features
 from draftlight.runners.cpu.team import Serve
+from draftlight.system.child import start_child
+from draftlight.system.errors import UnsupportedError, check_cancel
+from draftlight.system.folders import folder
+from draftlight.trace.events import OnProgress, Progress
 
 _SOURCES = ("activations", "attention", "board", "code", "forward", "layout", "products", "status", "vectors")
 _TRIED = "tried"

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.errors import DraftlightError
-from draftlight.models.checkpoint import Weight
+from draftlight.checkpoint.protocol import Weight
 from draftlight.runners.cpu.buffers import round_up
 from draftlight.runners.cpu.layout import BLOCK, FIVE_BITS, PANEL, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0, Format
 from draftlight.runners.cpu.reference import mix
+from draftlight.system.errors import DraftlightError
 
 Bytes = NDArray[np.uint8]
 _LEVELS = -np.arange(14, 17.1, 0.5, dtype=np.float32)  # Where a block's largest weight may land among 5-bit integers.

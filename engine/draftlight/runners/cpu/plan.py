@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.models.checkpoint import Architecture, Checkpoint
+from draftlight.checkpoint.protocol import Architecture, Checkpoint
 from draftlight.runners.cpu import layout
 from draftlight.runners.cpu.buffers import address, aligned, round_up
 from draftlight.runners.cpu.layout import BLOCK, FORMATS, PANEL, STEP_FIELDS, Embed, Heads, Multiply, Quantise, Tiling

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cpu.layout import BLOCK
 
 Array = NDArray[Any]

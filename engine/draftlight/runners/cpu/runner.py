@@ -4,18 +4,19 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from draftlight.errors import DraftlightError
-from draftlight.models.checkpoint import Checkpoint
+from draftlight.checkpoint.protocol import Checkpoint
 from draftlight.runners.cpu.buffers import address, aligned
 from draftlight.runners.cpu.cache import Cache
 from draftlight.runners.cpu.compiling import compiled_pass
 from draftlight.runners.cpu.layout import TILINGS, Pass
 from draftlight.runners.cpu.plan import Plan
-from draftlight.runners.cpu.status import describe, path_for, processor_features, usable_cores
+from draftlight.runners.cpu.status import describe, path_for, processor_features
 from draftlight.runners.cpu.team import shared_team
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
-from draftlight.sampling import HostScores
+from draftlight.runners.sampling import HostScores
+from draftlight.system.errors import DraftlightError
+from draftlight.system.machine import usable_cores
 
 
 class CpuRunner:

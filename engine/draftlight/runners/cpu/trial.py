@@ -6,8 +6,8 @@ from typing import cast
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.models.architecture import weight_shapes
-from draftlight.models.checkpoint import Architecture, Checkpoint
+from draftlight.checkpoint.architecture import weight_shapes
+from draftlight.checkpoint.protocol import Architecture, Checkpoint
 from draftlight.runners.cpu import reference
 from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.protocol import RunnerOptions

@@ -11,14 +11,14 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.errors import check_cancel
-from draftlight.events import Notice, Progress
-from draftlight.models import packed_cache
-from draftlight.models.checkpoint import Architecture, Checkpoint
+from draftlight.checkpoint.protocol import Architecture, Checkpoint
+from draftlight.runners.cpu import packed_cache
 from draftlight.runners.cpu.buffers import address, aligned, round_up
 from draftlight.runners.cpu.layout import BLOCK, FIVE_BITS, PANEL, Q8_0, STORED_FORMATS, Format
 from draftlight.runners.cpu.packing import pack
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.system.errors import check_cancel
+from draftlight.trace.events import Notice, Progress
 
 EMBEDDING, HEAD = "model.embed_tokens.weight", "lm_head.weight"
 PROJECTIONS = (

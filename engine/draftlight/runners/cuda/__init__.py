@@ -1,5 +1,1 @@
 """The tuned runner for NVIDIA GPUs. It also runs on the CPU, without graphs, so that its arithmetic can be tested."""
-
-from draftlight.runners.cuda.runner import CudaRunner
-
-__all__ = ["CudaRunner"]

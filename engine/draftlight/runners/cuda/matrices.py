@@ -18,7 +18,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from draftlight.runners.cuda_budget import TILE
+from draftlight.runners.cuda.memory import TILE
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from draftlight.runners.cuda.graphs import Work
+from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Cache, Operations, forward
 from draftlight.runners.cuda.weights import Weights
-from draftlight.runners.cuda_budget import WIDTHS
 
 Shape = tuple[int, int]
 """A token count from `WIDTHS`, and a context bucket."""

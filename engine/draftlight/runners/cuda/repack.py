@@ -10,9 +10,9 @@ import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from draftlight.models.checkpoint import Weight
+from draftlight.checkpoint.protocol import Weight
 from draftlight.runners.cuda.matrices import LAYOUTS, Dense, Matrix, Packed, Projection, split_bits
-from draftlight.runners.cuda_budget import TILE, held_as
+from draftlight.runners.cuda.memory import TILE, held_as
 
 WEIGHTS_AT_ONCE = 2**23
 _FLOATS = {"F32": torch.float32, "F16": torch.float16, "BF16": torch.bfloat16}

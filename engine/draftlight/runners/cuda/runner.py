@@ -5,19 +5,19 @@ from collections.abc import Sequence
 
 import torch
 
-from draftlight.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError, check_cancel
-from draftlight.events import Notice, Progress
-from draftlight.models.checkpoint import Checkpoint
-from draftlight.models.sizes import format_size
+from draftlight.checkpoint.protocol import Checkpoint
 from draftlight.runners.cuda import selfcheck, setup
 from draftlight.runners.cuda.graphs import recorder
+from draftlight.runners.cuda.memory import WIDTHS, WORKSPACE, Budget, budget, cache_bytes_per_token, choose_budget
 from draftlight.runners.cuda.passes import Passes
 from draftlight.runners.cuda.torch_ops import TorchOperations
 from draftlight.runners.cuda.weights import load_weights
-from draftlight.runners.cuda_budget import WIDTHS, WORKSPACE, Budget, budget, cache_bytes_per_token, choose_budget
 from draftlight.runners.device_scores import DeviceScores
 from draftlight.runners.protocol import RunnerOptions, Scores, shared_prefix
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release, trim
+from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError, check_cancel
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import Notice, Progress
 
 
 class CudaRunner:

@@ -5,12 +5,12 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from draftlight.errors import CancelledError, UnsupportedError
 from draftlight.runners.cuda.graphs import Record
+from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Operations
 from draftlight.runners.cuda.passes import Passes
-from draftlight.runners.cuda_budget import WIDTHS
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
+from draftlight.system.errors import CancelledError, UnsupportedError
 
 TOLERANCE = 0.1
 """On `difference`. Rounding to 16 bits gives a few hundredths at most, and a fault about 1."""

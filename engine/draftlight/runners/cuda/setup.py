@@ -7,15 +7,15 @@ from typing import Any
 
 import torch
 
-from draftlight.errors import NotEnoughMemoryError, UnsupportedError
-from draftlight.models.checkpoint import Architecture, Checkpoint
-from draftlight.models.sizes import format_size
-from draftlight.runners import devices
+from draftlight.checkpoint.protocol import Architecture, Checkpoint
 from draftlight.runners.cuda.matrices import Packed
+from draftlight.runners.cuda.memory import WORKSPACE, Budget, cache_bytes_per_token, held_as, matrix_names
 from draftlight.runners.cuda.network import Operations
 from draftlight.runners.cuda.tiling import TILINGS, saved_tiling
-from draftlight.runners.cuda_budget import WORKSPACE, Budget, cache_bytes_per_token, held_as, matrix_names
 from draftlight.runners.torch_memory import first_line, is_out_of_memory
+from draftlight.system import devices
+from draftlight.system.errors import NotEnoughMemoryError, UnsupportedError
+from draftlight.system.sizes import format_size
 
 AMPERE = (8, 0)
 

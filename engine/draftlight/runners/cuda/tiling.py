@@ -5,7 +5,7 @@ import json
 from dataclasses import dataclass
 from pathlib import Path
 
-from draftlight.folders import folder
+from draftlight.system.folders import folder
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cuda.matrices import Dense, Projection
+from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Attention, Cache
 from draftlight.runners.cuda.weights import Layer
-from draftlight.runners.cuda_budget import WIDTHS
 
 SMALLEST_SPAN = 1024
 UNPACKED_AT_ONCE = 2**24

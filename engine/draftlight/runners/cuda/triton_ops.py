@@ -4,14 +4,14 @@ import torch
 from torch import Tensor
 from triton import cdiv, next_power_of_2
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cuda import kernels
 from draftlight.runners.cuda.matrices import Packed, Projection
+from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Attention, Cache
 from draftlight.runners.cuda.tiling import Tiling
 from draftlight.runners.cuda.torch_ops import TorchOperations
 from draftlight.runners.cuda.weights import Layer
-from draftlight.runners.cuda_budget import WIDTHS
 
 ATTENTION_PARTS = 16
 _OPTIONS: dict[str, int] = {"enable_fp_fusion": True}  # Triton 3.9 warns unless it is told.

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from draftlight.errors import check_cancel
-from draftlight.events import Progress
-from draftlight.models.checkpoint import Architecture, Checkpoint
+from draftlight.checkpoint.protocol import Architecture, Checkpoint
 from draftlight.runners.cuda.matrices import Matrix, Projection
+from draftlight.runners.cuda.memory import matrix_names
 from draftlight.runners.cuda.repack import load_projection
-from draftlight.runners.cuda_budget import matrix_names
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.system.errors import check_cancel
+from draftlight.trace.events import Progress
 
 _EMBEDDING = "model.embed_tokens.weight"
 

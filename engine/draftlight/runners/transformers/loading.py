@@ -9,12 +9,12 @@ import torch
 import transformers
 from transformers.utils import logging
 
-from draftlight.errors import DraftlightError, check_cancel
-from draftlight.events import Progress
-from draftlight.models.checkpoint import Checkpoint, Weight
+from draftlight.checkpoint.protocol import Checkpoint, Weight
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release
 from draftlight.runners.transformers.placement import Placement, place, too_big
+from draftlight.system.errors import DraftlightError, check_cancel
+from draftlight.trace.events import Progress
 
 _ROWS_AT_ONCE = 4096
 

@@ -5,11 +5,11 @@ from typing import Any
 
 import torch
 
-from draftlight.errors import NotEnoughMemoryError
-from draftlight.events import Notice
-from draftlight.models.sizes import format_size
-from draftlight.runners import devices
 from draftlight.runners.torch_memory import free_bytes
+from draftlight.system import devices
+from draftlight.system.errors import NotEnoughMemoryError
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import Notice
 
 WORKSPACE = 600_000_000
 """Bytes left free on a GPU for the activations of a pass."""

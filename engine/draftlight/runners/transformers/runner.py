@@ -5,16 +5,16 @@ from typing import Any
 
 import torch
 
-from draftlight.errors import DraftlightError, NotEnoughMemoryError
-from draftlight.events import Notice
-from draftlight.models.checkpoint import Checkpoint
+from draftlight.checkpoint.protocol import Checkpoint
 from draftlight.runners.device_scores import DeviceScores
 from draftlight.runners.protocol import RunnerOptions, Scores
+from draftlight.runners.sampling import HostScores
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
 from draftlight.runners.transformers.cache import TokenCache
 from draftlight.runners.transformers.loading import load_model, quiet
 from draftlight.runners.transformers.placement import describe
-from draftlight.sampling import HostScores
+from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
+from draftlight.trace.events import Notice
 
 _STEP_COST = 16
 """About how many tokens of a prompt cost as much as one pass over a single token."""

@@ -8,9 +8,10 @@ from PySide6.QtWidgets import QLabel, QMessageBox
 
 import draftlight
 from draftlight import models
-from draftlight.models import machine, recommended
-from draftlight.models.pair import vocabulary_digest
+from draftlight.checkpoint.vocabulary_fit import vocabulary_digest
+from draftlight.models.library import recommended
 from draftlight.models.source import open_checkpoint
+from draftlight.system import machine
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.models import Library, ModelManager, Offer, PairPicker
 from support.hub import hub, set_memory  # noqa: F401

@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from draftlight import CancelledError, DraftlightError
-from draftlight.models.packed_cache import cache_folder
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import compiling
+from draftlight.runners.cpu.packed_cache import cache_folder
 from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.protocol import RunnerOptions
 from support.tiny import build_model, save_model

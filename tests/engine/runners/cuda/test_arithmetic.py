@@ -11,11 +11,11 @@ from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.models.source import open_checkpoint
 from draftlight.runners import device_scores
 from draftlight.runners.cuda import repack, runner, selfcheck, torch_ops
+from draftlight.runners.cuda.memory import budget
 from draftlight.runners.cuda.passes import Passes
 from draftlight.runners.cuda.weights import load_weights
-from draftlight.runners.cuda_budget import budget
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
-from draftlight.sampling import Rule
+from draftlight.runners.sampling import Rule
 from support.gpu import NoMixing, cuda_runner, logits_of, record_on_tape, reference_logits, some_tokens
 from support.tiny import REAL, build_model, save_model
 from support.tiny_gguf import K_SHAPE, save_gguf

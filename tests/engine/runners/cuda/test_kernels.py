@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import torch
 
-from draftlight.models.checkpoint import Architecture
+from draftlight.checkpoint.protocol import Architecture
 from draftlight.runners.cuda import selfcheck
 from draftlight.runners.cuda.network import Cache
 from draftlight.runners.cuda.repack import load_projection

@@ -10,13 +10,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from draftlight.errors import CancelledError, NotEnoughMemoryError, UnsupportedError
 from draftlight.measure.synthetic.random_model import random_checkpoint
 from draftlight.measure.synthetic.shapes import PAIRS, shape
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cuda import graphs, runner, setup, tiling
+from draftlight.runners.cuda.memory import CUDA_CONTEXT, WORKSPACE, budget, choose_budget
 from draftlight.runners.cuda.torch_ops import TorchOperations
-from draftlight.runners.cuda_budget import CUDA_CONTEXT, WORKSPACE, budget, choose_budget
+from draftlight.system.errors import CancelledError, NotEnoughMemoryError, UnsupportedError
 from support.gpu import cuda_runner, logits_of, record_on_tape, reference_logits, some_tokens
 from support.tiny import build_model
 

@@ -1,0 +1,1 @@
+"""Messages to token ids, and token ids to thought and answer."""

@@ -1,0 +1,1 @@
+"""Model folders and GGUF files, read as a description and tensors."""

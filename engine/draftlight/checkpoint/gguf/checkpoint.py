@@ -1,0 +1,73 @@
+"""A GGUF file or split set as a `Checkpoint`."""
+
+import copy
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from draftlight.checkpoint.end_tokens import sampling_advice
+from draftlight.checkpoint.gguf.config import read_config
+from draftlight.checkpoint.gguf.header import read_header
+from draftlight.checkpoint.gguf.tokenizer import Vocabulary
+from draftlight.checkpoint.gguf.weights import read_weights
+from draftlight.checkpoint.protocol import UnusableError
+from draftlight.checkpoint.stored import StoredModel
+from draftlight.checkpoint.tensors import fingerprint
+from draftlight.system.errors import DraftlightError, UnsupportedError
+
+_SAMPLING = {
+    "temperature": "temp",
+    "top_k": "top_k",
+    "top_p": "top_p",
+    "min_p": "min_p",
+    "repetition_penalty": "penalty_repeat",
+}
+
+
+class GgufCheckpoint(StoredModel):
+    """Opening one reads only headers, and refuses what is damaged or cannot be run."""
+
+    is_gguf = True
+
+    def __init__(self, name: str, path: Path) -> None:
+        header = read_header(path)
+        self.path, self.files = header.files[0], header.files
+        try:
+            config = read_config(header)
+            weights = read_weights(header.tensors, config)
+            self._vocabulary = Vocabulary(header.values)
+            if self._vocabulary.size > config["vocab_size"]:
+                raise ValueError("more tokens than embeddings")
+        except UnsupportedError as error:
+            raise UnusableError(name, str(error)) from None
+        except (LookupError, TypeError, ValueError, ArithmeticError) as error:
+            raise DraftlightError(
+                f"{name} is damaged: its header lacks or misstates {str(error)[:100]}. Download it again."
+            ) from None
+        self.has_template = "tokenizer.chat_template" in header.values
+        advice = {ours: header.values.get(f"general.sampling.{theirs}") for ours, theirs in _SAMPLING.items()}
+        self.sampling_defaults = {key: round(value, 6) for key, value in sampling_advice(advice).items()}
+        super().__init__(name, config, weights)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return fingerprint(self.files)
+
+    @cached_property
+    def end_ids(self) -> frozenset[int]:
+        return self._vocabulary.end_ids()
+
+    def config(self) -> Any:
+        import transformers
+
+        try:
+            return transformers.AutoConfig.for_model(**copy.deepcopy(self.config_values))
+        except Exception as error:
+            raise DraftlightError(f"transformers cannot build the model in {self.name}: {error}") from error
+
+    def _read_tokenizer(self) -> Any:
+        return self._vocabulary.build()
+
+    def vocabulary(self) -> Sequence[str | None]:
+        return self._vocabulary.ordinary

@@ -1,0 +1,200 @@
+"""The header of a GGUF file or split set: its values, and where each tensor lies.
+
+The reader of the `gguf` library takes many seconds over a large vocabulary and trusts every size, so this one is ours.
+"""
+
+import contextlib
+import io
+import math
+import re
+import struct
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+
+from draftlight.checkpoint.tensors import FileWeight
+from draftlight.system.errors import DraftlightError
+
+_NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
+_STRING, _ARRAY = 8, 9
+_LENGTH = struct.Struct("<Q")
+# Each is many times what the largest real model needs.
+_MAX_HEADER, _MAX_ENTRIES, _MAX_STRINGS, _MAX_PARTS = 128 << 20, 1 << 16, 3_000_000, 1024
+_PART = re.compile(r"(.*)-(\d{5})-of-(\d{5})(\.gguf)", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Strings:
+    """An array of strings that is decoded only when it is used."""
+
+    stored: bytes
+    count: int
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[str]:
+        stored, end = self.stored, 0
+        for _ in range(self.count):
+            start = end + 8
+            end = start + _LENGTH.unpack_from(stored, end)[0]
+            yield stored[start:end].decode(errors="replace")
+
+
+@dataclass(frozen=True)
+class Header:
+    files: list[Path]
+    values: dict[str, Any]
+    """Numbers, strings, NumPy arrays and `Strings`."""
+    tensors: dict[str, FileWeight]
+
+
+def part_names(name: str) -> list[str]:
+    """The files of the set to which a file belongs, going by its name."""
+    match = _PART.fullmatch(name)
+    if match is None or not 1 <= int(match[2]) <= int(match[3]) <= _MAX_PARTS:
+        return [name]
+    return [f"{match[1]}-{part + 1:05}-of-{match[3]}{match[4]}" for part in range(int(match[3]))]
+
+
+def read_header(path: Path) -> Header:
+    """Of the whole set, whichever part `path` is."""
+    files = [path.with_name(name) for name in part_names(path.name)]
+    for file in files:
+        if len(files) > 1 and not file.is_file():
+            raise DraftlightError(f"{path} is one of {len(files)} parts, and {file.name} is missing. Download it too.")
+    parts = [_read_file(file) for file in files]
+    for number, (file, (values, _)) in enumerate(zip(files, parts, strict=True)):
+        place = str(values.get("split.no", 0)), str(values.get("split.count", 1))
+        if place != (str(number), str(len(files))) and place != ("0", "0"):  # Merging a set leaves zeros.
+            raise DraftlightError(
+                f"{file} is not the part that its name says. Keep all the parts of a split model together, under "
+                "their own names (NAME-00001-of-00003.gguf)."
+            )
+    tensors = {name: tensor for _, found in parts for name, tensor in found.items()}
+    values = parts[0][0]
+    if str(values.get("split.tensors.count", len(tensors))) != str(len(tensors)):
+        raise DraftlightError(f"The parts of {path} do not belong together. Download them again.")
+    return Header(files, values, tensors)
+
+
+def leading_values(start: bytes) -> dict[str, Any]:
+    """The values that lie within the first bytes of a file. A model's shape comes before its vocabulary."""
+    parser = _Parser(Path(), io.BytesIO(start), len(start))
+    with contextlib.suppress(DraftlightError):
+        parser.parse()
+    return parser.values
+
+
+def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, FileWeight]]:
+    try:
+        with path.open("rb") as file:
+            return _Parser(path, file, path.stat().st_size).parse()
+    except OSError as error:
+        raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+class _Parser:
+    def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
+        self.values: dict[str, Any] = {}
+        self._path, self._file, self._size = path, file, size
+        self._read = b""
+        self._place = 0
+        self._strings = 0
+
+    def parse(self) -> tuple[dict[str, Any], dict[str, FileWeight]]:
+        if self._size < 4 or self._take(4) != b"GGUF":
+            raise DraftlightError(f"{self._path} is not a GGUF file: it does not begin like one. Download it again.")
+        if (version := self._number("I")) not in (2, 3):
+            raise DraftlightError(f"{self._path} is GGUF version {version}; only 2 and 3, little-endian, can be read.")
+        tensor_count, value_count = self._count("tensors", _MAX_ENTRIES), self._count("values", _MAX_ENTRIES)
+        for _ in range(value_count):
+            key = self._string()
+            self.values[key] = self._value(self._number("I"))
+        entries = [self._entry() for _ in range(tensor_count)]
+        alignment = self.values.get("general.alignment", 32)
+        if type(alignment) is not int or alignment < 1:
+            raise self._damaged("its alignment is impossible")
+        base = -(-self._place // alignment) * alignment
+        tensors = {name: self._tensor(name, shape, kind, base + offset) for name, shape, kind, offset in entries}
+        needed = max((tensor.offset + tensor.nbytes for tensor in tensors.values()), default=0)
+        if needed > self._size:
+            raise DraftlightError(
+                f"{self._path} is cut off: it has {self._size:,} bytes, and its header describes {needed:,}. "
+                "Download it again."
+            )
+        if sum(tensor.nbytes for tensor in tensors.values()) > self._size:
+            raise self._damaged("its tensors overlap")
+        return self.values, tensors
+
+    def _entry(self) -> tuple[str, tuple[int, ...], int, int]:
+        name, axes = self._string(), self._number("I")
+        if not 1 <= axes <= 4:
+            raise self._damaged(f"it claims a tensor of {axes:,} dimensions")
+        shape = tuple(reversed([self._number("Q") for _ in range(axes)]))
+        return name, shape, self._number("I"), self._number("Q")
+
+    def _tensor(self, name: str, shape: tuple[int, ...], code: int, offset: int) -> FileWeight:
+        from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
+
+        if code not in GGML_QUANT_SIZES:
+            raise DraftlightError(f"{self._path} stores numbers in an unknown way (type {code}). Try its Q4_K_M file.")
+        block, width = GGML_QUANT_SIZES[code]
+        if shape[-1] % block or 0 in shape or (len(shape) == 1 and block > 1):
+            raise self._damaged(f"{name[:80]} cannot have the shape {shape}")
+        return FileWeight(self._path, offset, math.prod(shape) // block * width, shape, GGMLQuantizationType(code).name)
+
+    def _value(self, code: int) -> Any:
+        if code in _NUMBERS:
+            return self._number(_NUMBERS[code])
+        if code == _STRING:
+            return self._string()
+        if code == _ARRAY and (code := self._number("I")) == _STRING:
+            return self._string_array()
+        if code not in _NUMBERS:
+            raise self._damaged(f"it holds a value of the unknown type {code}")
+        kind = np.dtype("<" + _NUMBERS[code])
+        return np.frombuffer(self._take(self._count("numbers", _MAX_STRINGS) * kind.itemsize), kind)
+
+    def _string_array(self) -> Strings:
+        count = self._count("strings", _MAX_STRINGS - self._strings)
+        self._strings += count
+        end, read, length = self._place, self._read, _LENGTH.unpack_from
+        last = len(read) - 8
+        for _ in range(count):
+            if end > last:
+                read = self._reach(end + 8)
+                last = len(read) - 8
+            end += 8 + length(read, end)[0]
+        return Strings(self._take(end - self._place), count)
+
+    def _string(self) -> str:
+        return self._take(self._number("Q")).decode(errors="replace")
+
+    def _count(self, things: str, limit: int) -> int:
+        count: int = self._number("Q")
+        if count > limit:
+            raise self._damaged(f"it claims {count:,} {things}")
+        return count
+
+    def _number(self, letter: str) -> Any:
+        return struct.unpack("<" + letter, self._take(struct.calcsize(letter)))[0]
+
+    def _take(self, size: int) -> bytes:
+        self._place += size
+        return self._reach(self._place)[self._place - size : self._place]
+
+    def _reach(self, end: int) -> bytes:
+        if end > _MAX_HEADER:
+            raise self._damaged(f"it claims a header of over {_MAX_HEADER >> 20} MB")
+        if end > len(self._read):
+            self._read += self._file.read(max(2 * end, 1 << 16) - len(self._read))
+            if end > len(self._read):
+                raise DraftlightError(f"{self._path} is cut off inside its header. Download it again.")
+        return self._read
+
+    def _damaged(self, reason: str) -> DraftlightError:
+        return DraftlightError(f"{self._path} is damaged: {reason}. Download it again.")

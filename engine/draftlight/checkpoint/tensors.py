@@ -1,0 +1,107 @@
+"""Tensors that lie in a file, read with plain reads: pages of a memory map would count as the process's memory."""
+
+import hashlib
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+from draftlight.system.errors import DraftlightError
+
+_FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
+
+
+@dataclass(frozen=True, eq=False)
+class FileWeight:
+    """A `Weight`. Rows run along the first axis, so the rows of a vector are its numbers."""
+
+    path: Path
+    offset: int
+    nbytes: int
+    shape: tuple[int, ...]
+    kind: str
+    order: NDArray[np.intp] | None = None
+    """Where in the file each row lies, if not in its place."""
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint8]:
+        start, stop, _ = slice(start, stop).indices(math.prod(self.shape[:1]))
+        if self.order is None or stop <= start:
+            return self._read(start, max(start, stop))
+        places = self.order[start:stop]
+        first = int(places.min())
+        rows: NDArray[np.uint8] = self._read(first, int(places.max()) + 1)[places - first]
+        return rows
+
+    def floats(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        stored = self.blocks(start, stop)
+        values: NDArray[np.float32]
+        if self.kind == "BF16":
+            values = np.left_shift(stored.view("<u2"), 16, dtype=np.uint32).view(np.float32)
+        elif self.kind in _FLOATS:
+            values = stored.view(_FLOATS[self.kind]).astype(np.float32, copy=False)
+        else:
+            values = self._dequantize(stored)
+        return values.reshape(len(stored), *self.shape[1:])
+
+    def _dequantize(self, stored: NDArray[np.uint8]) -> NDArray[np.float32]:
+        import gguf
+
+        if not stored.size:
+            return np.empty(0, np.float32)
+        try:
+            return np.asarray(gguf.dequantize(stored, gguf.GGMLQuantizationType[self.kind]), np.float32)
+        except (KeyError, NotImplementedError):
+            raise DraftlightError(f"{self.path.name} stores numbers as {self.kind}, which cannot be read.") from None
+
+    def _read(self, start: int, stop: int) -> NDArray[np.uint8]:
+        width = self.nbytes // max(1, math.prod(self.shape[:1]))
+        rows = np.empty((stop - start, width), np.uint8)
+        try:
+            with self.path.open("rb") as file:
+                file.seek(self.offset + start * width)
+                count = file.readinto(rows.reshape(-1).data)
+        except OSError as error:
+            raise DraftlightError(f"Cannot read {self.path}: {error.strerror}.") from error
+        if count != rows.size:
+            raise DraftlightError(f"{self.path} is cut off. Download it again.")
+        return rows
+
+
+@dataclass(frozen=True, eq=False)
+class ConvertedWeight:
+    """A `Weight` whose numbers are worked out, row by row, from those in the file."""
+
+    source: FileWeight
+    convert: Callable[[NDArray[np.float32]], NDArray[np.float32]]
+    kind = "F32"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.source.shape
+
+    @property
+    def nbytes(self) -> int:
+        return self.source.nbytes
+
+    def floats(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        return np.ascontiguousarray(self.convert(self.source.floats(start, stop)), np.float32)
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint8]:
+        values = self.floats(start, stop)
+        return values.reshape(len(values), math.prod(self.shape[1:])).view(np.uint8)
+
+
+def fingerprint(files: Sequence[Path], *facts: object) -> str:
+    """From sizes, times and samples of the content: hashing gigabytes would slow every start."""
+    digest = hashlib.sha256(repr(facts).encode())
+    for path in files:
+        status = path.stat()
+        digest.update(repr((status.st_size, status.st_mtime_ns)).encode())
+        with path.open("rb") as file:
+            for part in range(8):
+                file.seek(status.st_size * part // 8)
+                digest.update(file.read(4096))
+    return digest.hexdigest()[:32]

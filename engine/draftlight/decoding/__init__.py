@@ -1,0 +1,1 @@
+"""The round: guess, check, commit; and how far to guess."""

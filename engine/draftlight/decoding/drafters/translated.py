@@ -1,0 +1,73 @@
+"""Guesses from a model with another tokenizer, passed through text."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from draftlight.chat.vocabulary import Vocabulary
+from draftlight.runners.protocol import Runner, shared_prefix
+from draftlight.runners.sampling import Pick, Rule
+
+_SEGMENT = 32  # target tokens; earlier text is encoded once, in segments of about this size
+
+
+class TranslatedDrafter:
+    def __init__(self, runner: Runner, encode: Callable[[str], list[int]], own: Vocabulary, target: Vocabulary) -> None:
+        self.runner = runner
+        self._encode, self._own, self._target = encode, own, target
+        self._target_ids = target.ids_by_piece
+        self._tokens: list[int] = []
+        self._translated: list[int] = []
+        self._ends = [(0, 0)]
+        """Where each segment ends, in `_tokens` and in `_translated`."""
+        self._rest: tuple[list[int], bytes, Pick] | None = None
+        """A draft token that spells more than one target token goes on to answer the next call."""
+
+    def own_tokens(self, tokens: Sequence[int]) -> list[int]:
+        same = shared_prefix(self._tokens, tokens)
+        while self._ends[-1][0] >= max(same, 1):
+            self._ends.pop()
+        start, count = self._ends[-1]
+        self._tokens = list(tokens)
+        del self._translated[count:]
+        for at in range(start + _SEGMENT, len(tokens) - _SEGMENT):
+            if at >= start + _SEGMENT and self._begins_word(tokens[at]):
+                self._translated += self._translate(tokens[start:at], first=not start)
+                start = at
+                self._ends.append((at, len(self._translated)))
+        return self._translated + self._translate(tokens[start:], first=not start)
+
+    def guess(self, tokens: Sequence[int], rule: Rule, position: int) -> Pick | None:
+        if self._rest is not None and self._rest[0] == list(tokens):
+            _, piece, pick = self._rest
+        else:
+            own = self.own_tokens(tokens)
+            if not 0 < len(own) <= self.runner.context:
+                return None
+            # The noise belongs to token ids, which the two models do not share, so the best guess is the likeliest.
+            greedy = Rule(top_choices=rule.top_choices, drafting=True)
+            pick = self.runner.score(own, 1).pick(0, greedy, own, position)
+            piece = self._own.piece(pick.token_id)
+            choices = ((self._first_token(self._own.piece(own_id))[0], p) for own_id, p in pick.top_choices)
+            pick = replace(pick, top_choices=tuple((token, p) for token, p in choices if token is not None))
+        token, rest = self._first_token(piece)
+        if token is None or (rule.limit is not None and token >= rule.limit):
+            return None
+        self._rest = ([*tokens, token], rest, replace(pick, top_choices=())) if rest else None
+        return replace(pick, token_id=token)
+
+    def _begins_word(self, token: int) -> bool:
+        piece = self._target.piece(token)
+        return piece.startswith(b" ") and piece[1:2].isalpha()
+
+    def _translate(self, tokens: Sequence[int], first: bool) -> list[int]:
+        text = b"".join(map(self._target.piece, tokens)).decode(errors="ignore")
+        if self._own.drops_first_space and not first:
+            text = text.removeprefix(" ")  # The tokenizer puts it back.
+        return [token for token in self._encode(text) if token < self.runner.vocab_size]
+
+    def _first_token(self, piece: bytes) -> tuple[int | None, bytes]:
+        """The longest target token that `piece` begins with, and what is left."""
+        for length in range(len(piece), 0, -1):
+            if (token := self._target_ids.get(piece[:length])) is not None:
+                return token, piece[length:]
+        return None, b""

@@ -1,0 +1,89 @@
+"""Running estimates of what things cost on this machine, and of which guesses get accepted."""
+
+import math
+import operator
+import statistics
+from collections import deque
+from collections.abc import Sequence
+
+import numpy as np
+
+from draftlight.trace.settings import MAX_DRAFT
+
+_COUNTS = np.arange(1, MAX_DRAFT + 2)
+
+
+class PassCosts:
+    """The seconds of a target pass by token count.
+
+    A Kalman filter on their logarithms. Its prior says that near counts cost alike and that a busy machine slows all
+    counts together, so each timed pass also corrects the counts that have not been tried lately.
+    """
+
+    _NOISE = 0.06**2
+    _DISTANCE = np.abs(np.log(_COUNTS + 2.0)[:, None] - np.log(_COUNTS + 2.0))
+    _ALIKE = (1 + 2 * _DISTANCE) * np.exp(-2 * _DISTANCE)
+    _DRIFT = 0.02**2 + 0.004**2 * _ALIKE
+
+    def __init__(self) -> None:
+        self._mean = np.log(0.95 + 0.05 * _COUNTS)
+        self._covariance = 100 + 0.4**2 * (self._ALIKE + np.outer(np.log(_COUNTS), np.log(_COUNTS)))
+        self._table: list[float] | None = None
+        self._length = 0
+
+    def begin_reply(self, length: int) -> None:
+        """The machine may be busier than it was, and attention's share of a pass changes with the context's length."""
+        moved = math.log((length + 1000) / (self._length + 1000))
+        self._covariance += 0.2**2 + moved**2 * (0.5**2 + 0.3**2 * self._ALIKE)
+        self._length = length
+
+    def observe(self, count: int, seconds: float) -> None:
+        column = self._covariance[count - 1]
+        variance = column[count - 1] + self._NOISE
+        limit = 2 * math.sqrt(variance)  # One stall must not pass for a slow machine.
+        surprise = min(max(math.log(max(seconds, 1e-9)) - self._mean[count - 1], -2 * limit), limit)
+        gain = column / variance
+        self._mean += gain * surprise
+        self._covariance += self._DRIFT - gain[:, None] * column
+        self._table = None
+
+    @property
+    def by_guesses(self) -> list[float]:
+        """Item k is the cost of checking k guesses, which is a pass of k + 1 tokens."""
+        if self._table is None:
+            self._table = np.exp(np.maximum.accumulate(self._mean)).tolist()
+        return self._table
+
+
+class Recent:
+    """The median of the latest few timings."""
+
+    def __init__(self, size: int = 9) -> None:
+        self._values: deque[float] = deque(maxlen=size)
+        self.value = 0.0
+
+    def observe(self, value: float) -> None:
+        self._values.append(value)
+        self.value = statistics.median(self._values)
+
+
+class Calibration:
+    """The chance that a guess is accepted, given its evidence: logistic regression, learned as verdicts come in."""
+
+    def __init__(self, prior: Sequence[float]) -> None:
+        """`prior` holds a weight for each piece of evidence. The first piece is always 1."""
+        self._weights = list(prior)
+        self._spread = np.diag([0.3] + [0.03] * (len(prior) - 1))
+        self._drift = np.diag([2e-3] + [1e-5] * (len(prior) - 1))
+
+    def chance(self, evidence: Sequence[float]) -> float:
+        odds = sum(map(operator.mul, self._weights, evidence))
+        return 1 / (1 + math.exp(-min(max(odds, -6), 6)))
+
+    def observe(self, evidence: Sequence[float], accepted: bool) -> None:
+        chance = self.chance(evidence)
+        reach = self._spread @ evidence
+        curvature = max(chance * (1 - chance), 0.02)
+        gain = reach / (1 + curvature * float(reach @ evidence))
+        self._weights = (gain * (accepted - chance) + self._weights).tolist()
+        self._spread += self._drift - curvature * gain[:, None] * reach

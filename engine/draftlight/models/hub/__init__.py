@@ -1,0 +1,1 @@
+"""The Hugging Face hub: names, downloads and the cache that other tools share."""

@@ -1,0 +1,121 @@
+"""What a model's name means, and which files of a hub repository it picks."""
+
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import PurePosixPath
+
+from draftlight.checkpoint.gguf.header import part_names
+from draftlight.system.errors import DraftlightError
+
+OLLAMA = "ollama:"
+_WORD = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,95}"
+_HUB_NAME = re.compile(
+    rf"(?:(?:https?://)?(?:huggingface\.co|hf\.co)/)?((?:{_WORD}/)?{_WORD})/?(?::([\w.+/-]{{1,200}}))?"
+)
+_QUANTISATION = re.compile(
+    r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3})*|B?F16|FP?(?:16|32)|MXFP4))(?![a-z0-9])", re.I
+)
+_PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.I)
+_USUAL = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
+_SHARD = re.compile(r"model([-._].*)?\.safetensors")
+_SMALL_FILES = frozenset(
+    {
+        "config.json",
+        "generation_config.json",
+        "model.safetensors.index.json",
+        "chat_template.jinja",
+        "chat_template.json",
+    }
+    | {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
+)
+_OLDER_TOKENIZERS = frozenset(["vocab.json", "merges.txt", "tokenizer.model", "tekken.json"])
+
+
+@dataclass(frozen=True)
+class HubName:
+    repo: str
+    tag: str | None = None
+    """Picks a GGUF file: its quantisation, such as `Q8_0`, or its name."""
+
+    def __str__(self) -> str:
+        return self.repo if self.tag is None else f"{self.repo}:{self.tag}"
+
+
+def hub_name(name: str) -> HubName | None:
+    """None for a name that can only be a path."""
+    match = _HUB_NAME.fullmatch(name)
+    if match is None or is_gguf(match[1]) or "--" in match[1] or ".." in name or len(match[1]) == 1:
+        return None
+    return HubName(match[1], match[2])
+
+
+def short_name(name: str) -> str:
+    """A model's name without its owner, folder and extension, for display."""
+    if name.startswith(OLLAMA):
+        return name.removeprefix(OLLAMA).rpartition("/")[2]
+    if (hub := hub_name(name)) and hub.tag and not is_gguf(hub.tag):
+        return f"{re.sub('(?i)[-_.]gguf$', '', hub.repo.rpartition('/')[2])} {hub.tag}"
+    parts = [_PART.sub("", part) for part in re.split(r"[/\\:]", name) if part]
+    # Jan calls every file model.gguf, and names the folder.
+    return next((part for part in reversed(parts) if part != "model"), name)
+
+
+def is_gguf(path: str) -> bool:
+    return path.lower().endswith(".gguf")
+
+
+def is_companion(path: str) -> bool:
+    """Repositories keep these beside a model, under the same quantisation tags."""
+    return re.search(r"mmproj|^mtp-|imatrix\.gguf", PurePosixPath(path).name.lower()) is not None
+
+
+def quantisation(path: str) -> str | None:
+    """As a file's name states it."""
+    found = _QUANTISATION.findall(_PART.sub("", path))
+    return found[-1].upper() if found else None
+
+
+def gguf_sets(paths: Iterable[str]) -> dict[str, list[str]]:
+    """Each GGUF model among some paths: its tag, and all the files that it needs, listed or not."""
+    sets = {}
+    for path in map(PurePosixPath, sorted(filter(is_gguf, paths))):
+        parts = [str(path.with_name(name)) for name in part_names(path.name)]
+        sets[parts[0]] = parts
+    tagged: dict[str, list[str]] = {}
+    for first in sorted(sets, key=len):
+        tag = None if is_companion(first) else quantisation(first)
+        tagged[first if tag is None or tag in tagged else tag] = sets[first]
+    return tagged
+
+
+def pick_gguf(name: HubName, paths: Iterable[str]) -> tuple[HubName, list[str]] | None:
+    """The full name and the files of the GGUF model that a name means."""
+    sets = gguf_sets(paths)
+    if name.tag is None:
+        models = [tag for tag, files in sets.items() if not is_companion(files[0])]
+        tags = [tag for tag in _USUAL if tag in sets] or (models if len(models) == 1 else [])
+    else:
+        wanted = name.tag.upper()
+        tags = [tag for tag, files in sets.items() if wanted == tag or wanted in map(str.upper, files)]
+        tags += [tag for tag in sets if tag == f"UD-{wanted}"]
+    return (HubName(name.repo, tags[0]), sets[tags[0]]) if tags else None
+
+
+def pick_files(name: HubName, paths: Iterable[str]) -> tuple[HubName, list[str]]:
+    """The full name and the files to download. Weights come last, so that a model which has them is whole."""
+    present = set(paths)
+    shards = ["model.safetensors"] if "model.safetensors" in present else sorted(filter(_SHARD.fullmatch, present))
+    if name.tag is None and shards and "config.json" in present:
+        small = _SMALL_FILES if "tokenizer.json" in present else _SMALL_FILES | _OLDER_TOKENIZERS
+        return name, sorted(small & present) + shards
+    if picked := pick_gguf(name, present):
+        if missing := [path for path in picked[1] if path not in present]:
+            raise DraftlightError(f"{name} is incomplete on the hub: it lacks {missing[0]}.")
+        return picked
+    if tags := [tag for tag, files in gguf_sets(present).items() if not is_companion(files[0])]:
+        lack = f"has no {name.tag} file" if name.tag else "holds several models"
+        raise DraftlightError(f"{name.repo} {lack}. Name one of {', '.join(tags)}, as in {name.repo}:{tags[0]}.")
+    if name.tag:
+        raise DraftlightError(f"{name.repo} has no GGUF files. Leave out :{name.tag}, or name its GGUF repository.")
+    raise DraftlightError(f"{name.repo} holds no model that Draftlight reads: it has no safetensors or GGUF weights.")

@@ -1,0 +1,115 @@
+"""Where other tools keep their models, and the models in a folder. Nothing here changes a file."""
+
+import json
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import platformdirs
+
+from draftlight.checkpoint.gguf.header import part_names
+from draftlight.models.hub.cache import hub_folder
+from draftlight.models.hub.names import OLLAMA, is_gguf
+from draftlight.system.errors import DraftlightError
+from draftlight.system.preferences import change_preferences, read_preferences
+
+HUB = "Hugging Face"
+_MAX_DEPTH, _MAX_FOLDERS = 6, 20_000  # The user may name a whole disk.
+_SKIPPED = ("node_modules", "site-packages", "__pycache__")
+_OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
+_SYSTEM_OLLAMA = ("/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama/models")
+
+
+def model_folders() -> list[Path]:
+    """The folders that the user has named."""
+    return [Path(name) for name in read_preferences().folders]
+
+
+def add_model_folder(path: str | os.PathLike[str]) -> None:
+    """Look for models in this folder too, from now on."""
+    place = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111  Path's own raises for an unknown user.
+    if not place.is_dir():
+        raise DraftlightError(f"There is no folder {place}.")
+    change_preferences(folders=tuple(dict.fromkeys(map(str, [*model_folders(), place]))))
+
+
+def forget_model_folder(path: str | os.PathLike[str]) -> None:
+    """Stop looking in a folder. Its files stay."""
+    place = Path(os.path.expanduser(path)).resolve()  # noqa: PTH111
+    if place not in model_folders():
+        raise DraftlightError(f"{place} is not among your model folders.")
+    change_preferences(folders=tuple(str(other) for other in model_folders() if other != place))
+
+
+def tool_folders() -> list[tuple[str, Path]]:
+    """Each tool's name with a folder that it may use, whether or not that exists. Ollama's are apart."""
+    home = Path.home()
+    studios = [home / ".lmstudio", home / ".cache" / "lm-studio"]
+    with suppress(OSError, ValueError):
+        studios.append(Path((home / ".lmstudio-home-pointer").read_text(encoding="utf-8").strip()))
+    found = [("LM Studio", studio / "models") for studio in studios]
+    found += [("LM Studio", moved) for studio in studios for moved in _setting(studio, "downloadsFolder")]
+    jan = platformdirs.user_data_path("Jan", appauthor=False, roaming=True)
+    for data in (jan / "data", home / "jan", *_setting(jan, "data_folder")):
+        found += [("Jan", data / inner) for inner in ("llamacpp/models", "mlx/models", "models")]
+    llama = os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False)
+    return [*found, ("llama.cpp", Path(llama))]
+
+
+def searched_folders() -> list[tuple[str, Path]]:
+    """The folders that exist and are searched for models, each after the name of the tool that it belongs to."""
+    ollama = [("Ollama", root) for root in ollama_folders()]
+    found = [*ollama, *tool_folders(), *(("folder", root) for root in model_folders())]
+    return [(HUB, hub_folder()), *dict.fromkeys((tool, root) for tool, root in found if os.path.isdir(root))]  # noqa: PTH112
+
+
+def _setting(folder: Path, key: str) -> list[Path]:
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        path = Path(json.loads((folder / "settings.json").read_bytes())[key])
+        return [path] if path.is_absolute() else []
+    return []
+
+
+def ollama_folders() -> list[Path]:
+    given = os.environ.get("OLLAMA_MODELS")
+    return [Path(given)] if given else [Path.home() / ".ollama" / "models", *map(Path, _SYSTEM_OLLAMA)]
+
+
+def ollama_models() -> dict[str, Path]:
+    """By names such as `ollama:llama3.1:8b`. Ollama stores GGUF files under their hashes, listed in manifests."""
+    found: dict[str, Path] = {}
+    for root in ollama_folders():
+        with suppress(OSError):
+            for manifest in sorted((root / "manifests").glob("*/*/*/*")):
+                name = "/".join(manifest.parts[-4:-1]).removeprefix("registry.ollama.ai/").removeprefix("library/")
+                with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
+                    layers = json.loads(manifest.read_bytes())["layers"]
+                    digests = [layer["digest"] for layer in layers if layer["mediaType"] == _OLLAMA_WEIGHTS]
+                    blob = root / "blobs" / Path(digests[0].replace(":", "-")).name
+                    found.setdefault(f"{OLLAMA}{name}:{manifest.name}", blob)
+    return found
+
+
+def models_in(root: Path) -> Iterator[Path]:
+    """Model folders, and the first file of each GGUF set."""
+    seen = set()
+    for count, (name, folders, files) in enumerate(os.walk(root, followlinks=True)):
+        place = Path(name)
+        if count >= _MAX_FOLDERS:
+            return
+        if (real := place.resolve()) in seen:
+            folders.clear()
+            continue
+        seen.add(real)
+        deep = len(place.parts) - len(root.parts) >= _MAX_DEPTH
+        folders[:] = [] if deep else sorted(inner for inner in folders if inner[0] != "." and inner not in _SKIPPED)
+        if "config.json" in files and any(file.endswith(".safetensors") or "pytorch_model" in file for file in files):
+            yield place
+        yield from (place / file for file in gguf_files(files))
+
+
+def gguf_files(names: list[str]) -> list[str]:
+    """One name for each file or split set: that of the first part that is there."""
+    sets = {part_names(name)[0]: name for name in sorted(names, reverse=True) if is_gguf(name) and name[:2] != "._"}
+    return sorted(sets.values())

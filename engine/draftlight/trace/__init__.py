@@ -1,0 +1,1 @@
+"""What a reply is asked for and what it reports: settings, events, figures, and their JSON."""

@@ -1,0 +1,113 @@
+"""The figures of a reply, added up from its events."""
+
+from dataclasses import dataclass, field
+
+from draftlight.trace.events import Event, Finished, Round, Verdict
+
+_CLEAR_GAIN = 1.5
+
+
+@dataclass
+class Figures:
+    tokens: int = 0
+    rounds: int = 0
+    drafted: int = 0
+    accepted: int = 0
+    tolerated: int = 0
+    rejected: int = 0
+    discarded: int = 0
+    draft_seconds: float = 0.0
+    check_seconds: float = 0.0
+    seconds: float = 0.0
+    """Decoding time, without the prompt."""
+    plain_seconds: float | None = 0.0
+    """What plain decoding would have taken for the same tokens; None if a round had no estimate."""
+    time_to_first_token: float | None = None
+    gaps: list[float] = field(default_factory=list)
+    """Seconds between one update and the next."""
+    drafted_at: list[int] = field(default_factory=list)
+    accepted_at: list[int] = field(default_factory=list)
+    """By position in the draft."""
+
+    def add(self, event: Event) -> None:
+        if isinstance(event, Round) and event.tokens:
+            self._add_round(event)
+        elif isinstance(event, Finished):
+            self.time_to_first_token = event.time_to_first_token
+            if event.plain_seconds is not None:
+                self.plain_seconds = event.plain_seconds * self.tokens
+
+    def _add_round(self, round_: Round) -> None:
+        self.rounds += 1
+        self.tokens += len(round_.tokens)
+        self.draft_seconds += round_.draft_seconds
+        self.check_seconds += round_.check_seconds
+        self.gaps.append(round_.seconds)
+        self.seconds += round_.seconds
+        if round_.plain_seconds is None:
+            self.plain_seconds = None
+        elif self.plain_seconds is not None:
+            self.plain_seconds += round_.plain_seconds * len(round_.tokens)
+        for place, guess in enumerate(round_.guesses):
+            if place == len(self.drafted_at):
+                self.drafted_at.append(0)
+                self.accepted_at.append(0)
+            self.drafted += 1
+            self.drafted_at[place] += 1
+            self.accepted_at[place] += guess.verdict is Verdict.ACCEPTED
+            setattr(self, guess.verdict, getattr(self, guess.verdict) + 1)
+
+    @property
+    def tokens_per_second(self) -> float | None:
+        return self.tokens / self.seconds if self.seconds else None
+
+    @property
+    def tokens_per_round(self) -> float | None:
+        return self.tokens / self.rounds if self.rounds else None
+
+    @property
+    def acceptance_rate(self) -> float | None:
+        return self.accepted / self.drafted if self.drafted else None
+
+    @property
+    def acceptance_by_position(self) -> list[float]:
+        return [accepted / drafted for accepted, drafted in zip(self.accepted_at, self.drafted_at, strict=True)]
+
+    @property
+    def speedup(self) -> float | None:
+        """An estimate of the speed over plain decoding. It may be below 1."""
+        return self.plain_seconds / self.seconds if self.plain_seconds and self.seconds else None
+
+    def gap(self, share: float) -> float | None:
+        """The gap between updates that this share of all gaps stays within: 0.5 for the median."""
+        return sorted(self.gaps)[min(int(share * len(self.gaps)), len(self.gaps) - 1)] if self.gaps else None
+
+    @property
+    def explanation(self) -> str:
+        """One sentence on what held the speed-up back most."""
+        if self.speedup is None or self.plain_seconds is None:
+            return ""
+        if not self.drafted and self.draft_seconds < 0.05 * self.seconds:
+            return "Nothing was drafted, so this is plain speed."
+        one_pass = self.plain_seconds / self.tokens
+        drafting = self.draft_seconds / self.rounds / one_pass
+        checking = self.check_seconds / self.rounds / one_pass
+        kept = self.accepted + self.tolerated
+        gain = self.tokens / self.rounds
+        cost = drafting + checking
+        # How much faster the reply would have been without each of the three losses.
+        causes = {
+            f"low acceptance: the target kept {kept} of {self.drafted} guesses": (
+                (self.drafted + self.rounds) / self.tokens
+            ),
+            f"a costly draft: guessing took {self.draft_seconds / self.seconds:.0%} of the time": (
+                cost / checking if checking else 0
+            ),
+            f"costly checking: a check took {checking:.1f} times a plain pass": cost / (drafting + 1),
+        }
+        cause = max(causes, key=causes.__getitem__)
+        if self.speedup < 1:
+            return f"Slower than plain because of {cause}."
+        if self.speedup < _CLEAR_GAIN:
+            return f"The gain is held back by {cause}."
+        return f"A round gave {gain:.1f} tokens for the cost of {cost:.1f} plain passes."

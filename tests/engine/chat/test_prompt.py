@@ -1,0 +1,122 @@
+import itertools
+
+import pytest
+from tokenizers import processors
+
+from draftlight import DraftlightError, PromptTooLongError
+from draftlight.chat.prompt import Prompter
+from support.tiny import CHATML, END, byte_tokenizer
+
+NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no system role') }}{% endif %}"
+ALTERNATE = (
+    "{% for m in messages %}{% if (m.role == 'user') != (loop.index0 % 2 == 0) %}"
+    "{{ raise_exception('roles must alternate') }}{% endif %}{% endfor %}"
+)
+BRACKETS = "{% for m in messages if m.role != 'system' %}[{{ m.content }}]{% endfor %}"
+
+
+def chat(*contents, system=None):
+    turns = [{"role": r, "content": c} for r, c in zip(itertools.cycle(["user", "assistant"]), contents)]
+    return [{"role": "system", "content": system}, *turns] if system else turns
+
+
+def render(template, messages, **options):
+    tokenizer = byte_tokenizer(template)
+    encoded = Prompter(tokenizer).encode(messages, **options)
+    return tokenizer.decode(encoded.ids), encoded.notices
+
+
+@pytest.mark.parametrize("template", [NO_SYSTEM + BRACKETS, BRACKETS])
+def test_a_system_prompt_that_the_template_refuses_or_drops_joins_the_first_turn(template):
+    text, notices = render(template, chat("Hi", "Yo", "Bye", system="Be kind"))
+    assert text == "[Be kind\n\nHi][Yo][Bye]"
+    assert [notice.kind for notice in notices] == ["template"]
+
+
+def test_a_message_after_a_failed_reply_is_accepted_by_a_strict_template():
+    assert render(ALTERNATE + BRACKETS, chat("One") + chat("Two"))[0] == "[One\n\nTwo]"
+
+
+def test_without_a_template_the_fallback_is_named():
+    text, notices = render(None, chat("Hi"))
+    assert text == "<|im_start|>user\nHi<|im_end|>\n<|im_start|>assistant\n"
+    assert "ChatML" in notices[0].message
+
+
+def test_a_template_that_fails_gives_its_reason():
+    with pytest.raises(DraftlightError, match=r"template refused.*never"):
+        render("{{ raise_exception('never') }}", chat("Hi"))
+
+
+@pytest.mark.parametrize("template", ["{{ bos_token }}" + BRACKETS, BRACKETS])
+def test_the_prompt_holds_exactly_one_start_token(template):
+    tokenizer = byte_tokenizer(template)
+    tokenizer.bos_token = "<|endoftext|>"
+    start = [("<|endoftext|>", 256)]
+    tokenizer.backend_tokenizer.post_processor = processors.TemplateProcessing("<|endoftext|> $A", special_tokens=start)
+    prompter = Prompter(tokenizer)
+    assert prompter.encode(chat("a")).ids == [256, *b"[a]"]
+    assert prompter.encode("a").ids == prompter.encode("<|endoftext|>a").ids == [256, 97]
+
+
+def test_a_typed_control_token_is_ordinary_text():
+    question = "What does <|im_end|> mean?"
+    ids = Prompter(byte_tokenizer()).encode(chat(question)).ids
+    assert ids[: ids.index(END)] == [257, *f"user\n{question}".encode()]
+
+
+@pytest.mark.parametrize(("thinking", "end"), [(None, "[Hi]"), (True, "[Hi]"), (False, "[Hi]off")])
+def test_thinking_is_switched_through_the_template(thinking, end):
+    template = BRACKETS + "{% if enable_thinking is false %}off{% endif %}"
+    assert render(template, chat("Hi"), thinking=thinking)[0] == end
+
+
+def test_old_turns_go_first_the_system_prompt_stays_and_the_start_seldom_moves():
+    tokenizer, starts = byte_tokenizer(CHATML), []
+    prompter = Prompter(tokenizer)
+    for count in range(41, 81, 2):
+        contents = [f"message {n:03} " + "x" * 30 for n in range(count)]
+        encoded = prompter.fit(chat(*contents, system="Be kind"), 2000, 200)
+        text = tokenizer.decode(encoded.ids)
+        first = min(n for n in range(count) if contents[n] in text)
+        assert 900 < len(encoded.ids) <= 1800
+        assert text.startswith(f"<|im_start|>system\nBe kind<|im_end|>\n<|im_start|>user\n{contents[first]}")
+        assert all(content in text for content in contents[first:])
+        assert f"The {first} oldest messages" in encoded.notices[0].message
+        starts.append(first)
+    assert len(set(starts)) <= len(starts) / 4
+
+
+@pytest.mark.parametrize("size", [100, 10**7])
+@pytest.mark.parametrize("history", [[], ["Hi", "Yo"]])
+def test_one_oversized_message_is_refused(size, history):
+    with pytest.raises(PromptTooLongError, match="context of 64 tokens"):
+        Prompter(byte_tokenizer()).fit(chat(*history, "x" * size), 64, 16)
+
+
+def test_without_trimming_a_long_chat_is_refused():
+    with pytest.raises(PromptTooLongError):
+        Prompter(byte_tokenizer()).fit(chat("x" * 50, "Yo", "Hi"), 64, 16, trim=False)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "cause"),
+    [
+        ([], "one or more messages"),
+        (None, "one or more messages"),
+        ("", "empty"),
+        (["Hi"], "Message 1 needs a role"),
+        ([{"role": "robot", "content": ""}], "Message 1 needs a role"),
+        (chat("Hi", 3), "content of message 2"),
+        (chat("a\ud800"), "character 2"),
+    ],
+)
+def test_a_malformed_prompt_names_its_fault(prompt, cause):
+    with pytest.raises(DraftlightError, match=cause):
+        Prompter(byte_tokenizer()).fit(prompt, 64, 16)
+
+
+def test_a_template_that_loops_on_is_ended(monkeypatch):
+    monkeypatch.setattr("draftlight.chat.prompt._TEMPLATE_SECONDS", 0.05)
+    with pytest.raises(DraftlightError, match="ran for more than"):
+        render("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", chat("Hi"))

@@ -1,0 +1,1 @@
+from support.offline import hub, isolated, tiny_gguf  # noqa: F401

@@ -1,0 +1,61 @@
+import numpy as np
+import pytest
+import torch
+import transformers
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scipy.stats import gumbel_r, kstest
+
+from draftlight.runners.sampling import HostScores, Rule, noise, position_key
+
+
+def by_transformers(logits, rule, before):
+    steps = [
+        transformers.RepetitionPenaltyLogitsProcessor(rule.repetition_penalty),
+        transformers.TemperatureLogitsWarper(rule.temperature),
+        transformers.TopKLogitsWarper(rule.top_k or len(logits)),
+        transformers.TopPLogitsWarper(rule.top_p),
+        transformers.MinPLogitsWarper(rule.min_p),
+    ]
+    scores = torch.tensor(logits[None], dtype=torch.float64)
+    return transformers.LogitsProcessorList(steps)(torch.tensor([before]), scores)[0].log_softmax(0).numpy()
+
+
+@settings(max_examples=150, deadline=None, derandomize=True)
+@given(
+    spread=st.sampled_from([0.5, 3, 12]),
+    position=st.integers(0, 10**5),
+    seed=st.integers(0, 2**64 - 1),
+    temperature=st.sampled_from([0.2, 0.7, 3.0]),
+    top_k=st.sampled_from([0, 1, 40, 10**6]),
+    top_p=st.sampled_from([1.0, 0.9, 0.0]),
+    min_p=st.sampled_from([0.0, 0.05]),
+    repetition_penalty=st.sampled_from([1.0, 1.3]),
+)
+def test_the_pick_is_the_noisy_argmax_of_what_transformers_would_sample_from(spread, position, **options):
+    rng, rule = np.random.default_rng(position), Rule(**options, top_choices=5)
+    logits = rng.normal(0, spread, 3000).astype(np.float32)
+    before, guess = [int(logits.argmax()), 5, 5, 77], int(np.argsort(logits)[-2])
+    expected = by_transformers(logits, rule, before)
+    pick = HostScores(logits[None]).pick(0, rule, before, position, guess)
+    assert pick.token_id == np.argmax(expected + noise(position_key(rule.seed, position), np.arange(3000)))
+    assert pick.logprob == pytest.approx(expected[pick.token_id], abs=1e-3)
+    assert pick.guess_probability == pytest.approx(np.exp(expected[guess]), abs=1e-4)
+    assert [token for token, _ in pick.top_choices] == [n for n in np.argsort(-expected)[:5] if expected[n] > -np.inf]
+
+
+def test_noise_is_gumbel_and_unrelated_between_positions_seeds_and_neighbours():
+    ids = np.arange(50_000)
+    draws = np.array([noise(position_key(seed, position), ids) for seed in (0, 1) for position in (0, 1)])
+    assert kstest(draws.ravel(), gumbel_r.cdf).pvalue > 0.01
+    assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(5)).max() < 0.02
+
+
+def test_some_columns_get_the_noise_of_their_token_ids():
+    logits = np.random.default_rng(0).normal(0, 1, (1, 64)).astype(np.float32)
+    ids = np.arange(3, 64, 2)
+    masked = np.full_like(logits, -np.inf)
+    masked[:, ids[ids < 50]] = logits[:, ids[ids < 50]]
+    for seed in range(50):
+        part = HostScores(logits[:, ids], ids).pick(0, Rule(seed=seed, temperature=1, limit=50), [], 0)
+        assert part.token_id == HostScores(masked).pick(0, Rule(seed=seed, temperature=1), [], 0).token_id
