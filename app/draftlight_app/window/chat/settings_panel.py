@@ -9,16 +9,15 @@ from PySide6.QtGui import QRegularExpressionValidator
 from PySide6.QtWidgets import (
     QCheckBox,
     QComboBox,
-    QDoubleSpinBox,
     QFormLayout,
     QLineEdit,
     QPlainTextEdit,
     QScrollArea,
-    QSpinBox,
     QWidget,
 )
 
 from draftlight import DRAFT_SETTINGS, MAX_DRAFT
+from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
 from draftlight_app.window.kit.widgets import STRETCH, button, label, row, tip
 from draftlight_app.window.state.alerts import Alert
 from draftlight_app.window.state.session import Session
@@ -61,7 +60,7 @@ class SettingsPanel(QScrollArea):
         self.thinking.activated.connect(lambda number: self._change("thinking", (None, True, False)[number]))
         self.lookup = QCheckBox("Guess from earlier text")
         self.lookup.clicked.connect(lambda: self._change("lookup", self.lookup.isChecked()))
-        self.context = QSpinBox(maximum=_MOST, singleStep=1024)
+        self.context = WholeBox(maximum=_MOST, singleStep=1024)
         self.context.setSpecialValueText("Largest that fits")
         self.context.valueChanged.connect(self._context_typed)
         self.reload = button("Apply")
@@ -138,7 +137,7 @@ class SettingsPanel(QScrollArea):
 
     def _number(self, name: str) -> QWidget:
         _, least, most, step, zero, _ = _NUMBERS[name]
-        box: Any = QSpinBox() if isinstance(step, int) else QDoubleSpinBox()
+        box: Any = WholeBox() if isinstance(step, int) else DecimalBox(decimals=4)
         box.setRange(least, most)
         box.setSingleStep(step)
         box.setSpecialValueText(zero)

@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 
 from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QDoubleSpinBox, QFileDialog, QFrame, QLayout, QSpinBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QFrame, QLayout, QWidget
 
 from draftlight import models
 from draftlight.models import format_size
+from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
 from draftlight_app.window.kit.widgets import STRETCH, button, column, frame, label, row
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.rows import Row, RowList
@@ -41,12 +42,12 @@ class StoragePage(QWidget):
         self._library = library
         self._turn = threading.Lock()  # Changes read and rewrite one file.
         self._threads_set = self._changes = 0
-        self.threads, self.cap = QSpinBox(), QDoubleSpinBox()
+        self.threads, self.cap = WholeBox(), DecimalBox()
         self.threads.setRange(0, os.cpu_count() or 1)
         self.threads.setSpecialValueText("All cores")
         self.threads.setAccessibleName("Thread limit")
         self.cap.setRange(0, 100_000)
-        self.cap.setDecimals(1)
+        self.cap.setDecimals(3)
         self.cap.setSuffix(" GB")
         self.cap.setAccessibleName("Cap on packed weights")
         self._cap_set = 0.0

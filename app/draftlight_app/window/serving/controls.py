@@ -2,8 +2,9 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtGui import QAction, QGuiApplication
-from PySide6.QtWidgets import QCheckBox, QFrame, QSpinBox
+from PySide6.QtWidgets import QCheckBox, QFrame
 
+from draftlight_app.window.kit.numbers import WholeBox
 from draftlight_app.window.kit.widgets import STRETCH, IconButton, column, label, row, set_role
 from draftlight_app.window.serving.switch import Switch
 
@@ -17,10 +18,10 @@ class Controls(QFrame):
         self._switch = switch
         self.setProperty("role", "card")
         self.on = QCheckBox(toggle.text())
-        self.port = QSpinBox(minimum=1, maximum=2**16 - 1, value=switch.port)
+        self.port = WholeBox(minimum=1, maximum=2**16 - 1, value=switch.port)
         self.port.setKeyboardTracking(False)
         self.port.setAccessibleName("Port")
-        self.port.setButtonSymbols(QSpinBox.ButtonSymbols.NoButtons)
+        self.port.setButtonSymbols(WholeBox.ButtonSymbols.NoButtons)
         self.url, self.hint = label(role="heading"), label(wrap=True)
         self.url.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self.copy = IconButton("ph.copy", "Copy the base URL")
