@@ -31,7 +31,8 @@ class LoadRequest:
 class Job(Generic[T]):
     """Work for the worker. Iterate over it for its events, or await `result`; both raise what the work raised."""
 
-    def __init__(self, work: Callable[[Emit, threading.Event], T]) -> None:
+    def __init__(self, work: Callable[[Emit, threading.Event], T], purpose: str) -> None:
+        self.purpose = purpose
         self._work = work
         self._loop = asyncio.get_running_loop()
         self._events: asyncio.Queue[Event | None] = asyncio.Queue()
@@ -99,8 +100,15 @@ class Worker:
         """Jobs that are running or waiting."""
         return len(self._open)
 
-    def submit(self, work: Callable[[Emit, threading.Event], T]) -> Job[T]:
-        job = Job(work)
+    @property
+    def busy_with(self) -> str:
+        """The purpose of the job that all others wait for. Empty if there is none."""
+        with self._lock:
+            return self._open[0].purpose if self._open else ""
+
+    def submit(self, work: Callable[[Emit, threading.Event], T], purpose: str = "the model, which is busy") -> Job[T]:
+        """`purpose` names the work, in words that can follow "Waiting for"."""
+        job = Job(work, purpose)
         with self._lock:
             if self._closed:
                 raise DraftlightError("Draftlight is shutting down.")
@@ -116,7 +124,7 @@ class Worker:
             self._engine = self._load(**vars(request), progress=emit, cancel=cancel, require_draft=False)
             return self._engine.info
 
-        return self.submit(work)
+        return self.submit(work, "a model to load")
 
     def set_draft(self, draft: str | None) -> Job[EngineInfo]:
         """Swap the draft. If the new one fails, there is no draft model, and a notice in `info` says why."""
@@ -125,7 +133,7 @@ class Worker:
             self.engine.set_draft(draft, progress=emit, cancel=cancel, required=False)
             return self.engine.info
 
-        return self.submit(work)
+        return self.submit(work, "a draft model to load")
 
     def unload(self) -> Job[None]:
         return self.submit(lambda _emit, _cancel: self._unload())
@@ -145,7 +153,7 @@ class Worker:
             for event in self.engine.events(prompt, settings, cancel, resume=resume, tools=tools, trim=trim):
                 emit(event)
 
-        return self.submit(work)
+        return self.submit(work, "a reply")
 
     def close(self, timeout: float | None = None) -> bool:
         """Cancel every job, unload, and wait for the thread. False if it was still busy after `timeout` seconds."""

@@ -78,7 +78,7 @@ def _question(prompt: str) -> str:
         data = sys.stdin.buffer.read(MAX_INPUT + 1) if sys.stdin else b""
         if len(data) > MAX_INPUT:
             raise DraftlightError(f"The input is larger than {MAX_INPUT // 2**20} MiB, the limit for a prompt.")
-        prompt = decode_text(data, "The input").removesuffix("\n")
+        prompt = decode_text(data, "The input").text.removesuffix("\n")
     if not prompt.strip():
         raise DraftlightError("The prompt is empty. Type a question, or give - and pipe one in.")
     return _checked(prompt)

@@ -113,7 +113,7 @@ def _list_drafts(args: argparse.Namespace) -> None:
         return
     entries = []
     for option in options:
-        lines = [f"{'does not fit' if option.fit.kind == 'unfit' else 'fits'}: {option.fit.reason}"]
+        lines = [f"{'cannot draft for it' if option.fit.kind == 'unfit' else 'can draft for it'}: {option.fit.reason}"]
         if option.fit.kind != "unfit" and not option.model.ready:
             lines.append(f"draftlight models get {option.model.name}  ({format_size(option.model.missing)})")
         entries.append((option.model.name, lines))

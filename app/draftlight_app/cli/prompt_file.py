@@ -15,7 +15,7 @@ _JSON = re.compile(r'\s*(\{\s*["\']|\[\s*(\{|"))')
 
 
 def read_prompts(path: Path) -> list[Question]:
-    text = decode_text(read_file(path, MAX_BYTES, "a file of prompts"), path.name)
+    text = decode_text(read_file(path, MAX_BYTES, "a file of prompts"), path.name).text
     # Not splitlines(): U+2028 may stand in a JSON string. Joined files leave byte order marks between their lines.
     numbered = [(number, line.strip().lstrip("\ufeff")) for number, line in enumerate(text.split("\n"), 1)]
     lines = [(number, line) for number, line in numbered if line]

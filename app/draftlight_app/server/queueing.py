@@ -95,7 +95,7 @@ class RequestQueue:
     async def _run(self, ticket: Ticket) -> None:
         began = False
         try:
-            job = self.worker.submit(lambda emit, cancel: self._reply(ticket, emit, cancel))
+            job = self.worker.submit(lambda emit, cancel: self._reply(ticket, emit, cancel), "a request to the server")
 
             def halt() -> None:
                 job.cancel()

@@ -1,11 +1,11 @@
 """What Draftlight keeps between starts, and the files that go in and out. No Qt. See docs/formats.md."""
 
-from draftlight_app.store.attachments import ATTACHMENT_LIMITS, read_attachment
+from draftlight_app.store.attachments import ATTACHMENT_LIMITS, read_attachment, recode
 from draftlight_app.store.chats import Store
 from draftlight_app.store.exporting import export_chats, export_text, timestamp
 from draftlight_app.store.importing import Imported, import_chats
 from draftlight_app.store.preferences import Preferences
-from draftlight_app.store.recorder import Recorder
+from draftlight_app.store.recorder import NOT_SAVED, Recorder
 from draftlight_app.store.records import (
     Attachment,
     Chat,
@@ -17,10 +17,13 @@ from draftlight_app.store.records import (
     prompt_content,
     prompt_messages,
 )
-from draftlight_app.store.text import decode_text
+from draftlight_app.store.text import ENCODINGS, decode_text
+from draftlight_app.store.tree import Removed
 
 __all__ = [
     "ATTACHMENT_LIMITS",
+    "ENCODINGS",
+    "NOT_SAVED",
     "Attachment",
     "Chat",
     "Hit",
@@ -28,6 +31,7 @@ __all__ = [
     "Message",
     "Preferences",
     "Recorder",
+    "Removed",
     "Status",
     "Store",
     "StoreError",
@@ -39,5 +43,6 @@ __all__ = [
     "prompt_content",
     "prompt_messages",
     "read_attachment",
+    "recode",
     "timestamp",
 ]

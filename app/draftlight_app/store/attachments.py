@@ -34,12 +34,21 @@ def read_attachment(path: str | os.PathLike[str]) -> Attachment:
     if not is_pdf and file.is_file() and size > 4 * MAX_CHARACTERS + 4:  # No character takes more than four bytes.
         raise _too_long(name)
     data = read_file(file, MAX_PDF_BYTES, "a PDF")
-    text = _pdf_text(data, name) if is_pdf else decode_text(data, name)
+    text, encoding = (_pdf_text(data, name), "") if is_pdf else decode_text(data, name)
     if len(text) > MAX_CHARACTERS:
         raise _too_long(name)
     if not text.strip():
         raise DraftlightError(f"{name} is empty.")
-    return Attachment(name, text)
+    return Attachment(name, text, encoding)
+
+
+def recode(file: Attachment, encoding: str) -> Attachment:
+    """The same bytes, read in another encoding."""
+    try:
+        data = file.text.encode(file.encoding or "utf-8")
+    except (LookupError, ValueError):  # An import can name any encoding.
+        raise DraftlightError(f"{file.name} was not read as {file.encoding}. Attach it again.") from None
+    return Attachment(file.name, *decode_text(data, file.name, encoding))
 
 
 def _pdf_text(data: bytes, name: str) -> str:

@@ -11,13 +11,15 @@ from pathlib import Path
 from typing import Self, TypeVar
 
 from draftlight import DraftlightError, Settings, Trace, folder
-from draftlight_app.store import rows, search
+from draftlight_app.store import rows, search, tree
 from draftlight_app.store.database import Database, Work
 from draftlight_app.store.packing import Packer, unpack
 from draftlight_app.store.recorder import Recorder
 from draftlight_app.store.records import Attachment, Chat, Hit, Message, Status, StoreError, Unsent, current_branch
+from draftlight_app.store.tree import Removed, existing
 
 T = TypeVar("T")
+_EDITED, _FORK = "(edited)", "(fork)"
 _log = logging.getLogger(__name__)
 
 
@@ -26,6 +28,8 @@ class Store:
 
     def __init__(self, location: Path | None, on_warning: Callable[[str], None] | None = None) -> None:
         self._warn = on_warning or _log.warning
+        self.on_caught_up: Callable[[], object] = lambda: None
+        """Called, on any thread, when a reply that could not be saved has been saved."""
         self._recorders: list[Recorder] = []
         self.database = Database(location, self._warn)
         try:
@@ -104,11 +108,19 @@ class Store:
     def set_unsent(self, chat_id: int | None, text: str, attachments: Sequence[Attachment] = ()) -> None:
         self._write(lambda connection: rows.write_unsent(connection, chat_id or 0, Unsent(text, tuple(attachments))))
 
+    def messages(self, chat_id: int) -> list[Message]:
+        """Of all branches, oldest first. Here and below, a reply that the disk has not taken yet comes from memory."""
+        unsaved = self._unsaved()
+        stored = self.database.read(lambda connection: rows.read_messages(connection, chat_id))
+        return [unsaved[m.id].completing(m) if m.id in unsaved else m for m in stored]
+
     def branch(self, chat_id: int) -> list[Message]:
-        return current_branch(self.database.read(lambda connection: rows.read_messages(connection, chat_id)))
+        return current_branch(self.messages(chat_id))
 
     def message(self, message_id: int) -> Message | None:
-        return self.database.read(lambda connection: rows.read_message(connection, message_id))
+        unsaved = self._unsaved().get(message_id)
+        stored = self.database.read(lambda connection: rows.read_message(connection, message_id))
+        return unsaved.completing(stored) if unsaved and stored else stored
 
     def trace(self, message_id: int) -> Trace | None:
         """None for a message without one. A damaged trace costs the reply its colours, not its text."""
@@ -116,7 +128,8 @@ class Store:
         def read(connection: sqlite3.Connection) -> tuple[bytes, Message | None]:
             return rows.packed_trace(connection, message_id), rows.read_message(connection, message_id)
 
-        packed, message = self.database.read(read)
+        unsaved = self._unsaved().get(message_id)
+        packed, message = (unsaved.packed_trace(), unsaved.message) if unsaved else self.database.read(read)
         if not packed or message is None:
             return None
         with contextlib.suppress(DraftlightError):
@@ -125,9 +138,15 @@ class Store:
         self._warn("The saved rounds of a reply are damaged, so only its text is left.")
         return None
 
+    def catch_up(self) -> int:
+        """Try now to save the replies that could not be saved. Returns how many still cannot."""
+        for recorder in self._unsaved().values():
+            recorder.close()
+        return sum(recorder.failing for recorder in self._recorders)
+
     def select(self, message_id: int) -> None:
         """Switch to the branch of this message. Below it, the branch goes on as it did when last shown."""
-        self._write(lambda connection: rows.choose(connection, _existing(connection, message_id).chat_id, message_id))
+        self._write(lambda connection: rows.choose(connection, existing(connection, message_id).chat_id, message_id))
 
     def add_message(
         self,
@@ -139,14 +158,52 @@ class Store:
     ) -> Message:
         """It becomes current. An edit is a second message with the same parent."""
         new = Message(chat_id=chat_id, parent_id=parent_id, role=role, content=content, attachments=tuple(attachments))
-        return self._write(lambda connection: _existing(connection, self._add(connection, new)))
+        return self._write(lambda connection: existing(connection, self._add(connection, new)))
+
+    def rewrite_reply(self, message_id: int, content: str) -> None:
+        """As a new version, which has no trace. The rest of the current branch follows both versions."""
+
+        def rewrite(connection: sqlite3.Connection) -> None:
+            old = existing(connection, message_id)
+            branch = [message.id for message in current_branch(rows.read_messages(connection, old.chat_id))]
+            model = f"{old.model.removesuffix(_EDITED).strip()} {_EDITED}".strip()
+            new = dataclasses.replace(old, id=0, content=content, status=Status.DONE, error="", model=model)
+            rest = branch[branch.index(old.id) + 1 :] if old.id in branch else []
+            tree.copy(connection, rest, old.chat_id, self._add(connection, new))
+
+        self._write(rewrite)
+
+    def fork(self, chat_id: int, last_id: int | None = None) -> Chat:
+        """A new chat with the current branch of this one: all of it, or up to a message."""
+
+        def fork(connection: sqlite3.Connection) -> Chat:
+            old, now = _existing_chat(connection, chat_id), time.time()
+            branch = [message.id for message in current_branch(rows.read_messages(connection, chat_id))]
+            title = f"{old.title.removesuffix(_FORK).strip()} {_FORK}".strip()
+            new = dataclasses.replace(old, id=0, uid="", title=title, pinned=False, created=now, updated=now)
+            new = rows.insert_chat(connection, new)
+            tree.copy(connection, branch[: branch.index(last_id) + 1] if last_id in branch else branch, new.id, None)
+            return new
+
+        return self._write(fork)
+
+    def delete_message(self, message_id: int) -> Removed:
+        """Only this one: those after it move up."""
+        return self._write(lambda connection: tree.lift_out(connection, message_id))
+
+    def restore_message(self, removed: Removed) -> None:
+        def restore(connection: sqlite3.Connection) -> None:
+            _existing_chat(connection, removed.message.chat_id)
+            tree.put_back(connection, removed)
+
+        self._write(restore)
 
     def remove_message(self, message_id: int) -> None:
         """With everything below it, for good."""
 
         def remove(connection: sqlite3.Connection) -> None:
             doomed = {message_id}
-            for message in rows.read_messages(connection, _existing(connection, message_id).chat_id):
+            for message in rows.read_messages(connection, existing(connection, message_id).chat_id):
                 if message.id in doomed or message.parent_id in doomed:
                     doomed.add(message.id)
                     connection.execute("DELETE FROM messages WHERE id = ?", [message.id])
@@ -162,13 +219,13 @@ class Store:
         def begin(connection: sqlite3.Connection) -> Message:
             message_id = self._add(connection, new)
             rows.append_chunk(connection, message_id, Packer().trace(trace), trace.text, trace.thought)
-            return _existing(connection, message_id)
+            return existing(connection, message_id)
 
         return self._record(self._write(begin))
 
     def continue_reply(self, message_id: int) -> Recorder:
         def reopen(connection: sqlite3.Connection) -> Message:
-            message = _existing(connection, message_id)
+            message = existing(connection, message_id)
             if message.status is Status.STREAMING:
                 raise StoreError("This reply is still being written, perhaps in another window.")
             if not message.has_trace:
@@ -178,15 +235,13 @@ class Store:
                 [self.database.instance, message_id],
             )
             connection.execute("UPDATE chats SET updated = ? WHERE id = ?", [time.time(), message.chat_id])
-            return _existing(connection, message_id)
+            return existing(connection, message_id)
 
         return self._record(self._write(reopen))
 
     def _add(self, connection: sqlite3.Connection, message: Message) -> int:
-        chat, now = rows.read_chat(connection, message.chat_id), time.time()
-        if chat is None:
-            raise StoreError("This chat has been deleted. Start a new one.")
-        if message.parent_id is not None and _existing(connection, message.parent_id).chat_id != chat.id:
+        chat, now = _existing_chat(connection, message.chat_id), time.time()
+        if message.parent_id is not None and existing(connection, message.parent_id).chat_id != chat.id:
             raise ValueError("The parent belongs to another chat.")
         writer = self.database.instance if message.status is Status.STREAMING else None
         message_id = rows.insert_message(connection, dataclasses.replace(message, created=now), writer)
@@ -198,9 +253,12 @@ class Store:
         return message_id
 
     def _record(self, message: Message) -> Recorder:
-        recorder = Recorder(self.database, message, self._warn)
+        recorder = Recorder(self.database, message, self._warn, self.on_caught_up)
         self._recorders = [other for other in self._recorders if not other.saved] + [recorder]
         return recorder
+
+    def _unsaved(self) -> dict[int, Recorder]:
+        return {recorder.message.id: recorder for recorder in self._recorders if recorder.overdue}
 
     def _set(self, chat_id: int, column: str, value: object) -> None:
         self._write(
@@ -208,9 +266,7 @@ class Store:
         )
 
     def _write(self, work: Work[T]) -> T:
-        for recorder in self._recorders:
-            if recorder.overdue:
-                recorder.close()
+        self.catch_up()
         return self.database.write(work)
 
     def _tidy(self, alive: set[str]) -> None:
@@ -233,8 +289,8 @@ class Store:
             self.database.write(tidy)
 
 
-def _existing(connection: sqlite3.Connection, message_id: int) -> Message:
-    message = rows.read_message(connection, message_id)
-    if message is None:
-        raise StoreError("That message is no longer in the chat database. Open the chat again.")
-    return message
+def _existing_chat(connection: sqlite3.Connection, chat_id: int) -> Chat:
+    chat = rows.read_chat(connection, chat_id)
+    if chat is None:
+        raise StoreError("This chat has been deleted. Start a new one.")
+    return chat

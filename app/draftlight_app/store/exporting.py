@@ -1,20 +1,17 @@
 """Chats as JSON, which `importing` takes back whole, and as Markdown for people."""
 
-import dataclasses
 import json
 import os
 import re
-import sqlite3
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
 from draftlight import settings_to_json, trace_to_json
-from draftlight_app.store import rows
 from draftlight_app.store.chats import Store
 from draftlight_app.store.files import write_file
-from draftlight_app.store.records import Chat, Message, Status, current_branch, prompt_message
+from draftlight_app.store.records import Attachment, Chat, Message, Status, current_branch, prompt_message
 
 Format = Literal["markdown", "json"]
 
@@ -54,11 +51,7 @@ def branch_json(chat: Chat, tree: Sequence[Message]) -> list[dict[str, Any]]:
 
 
 def _chat_json(store: Store, chat: Chat) -> dict[str, Any]:
-    def read(connection: sqlite3.Connection) -> tuple[list[Message], dict[str, Any]]:
-        unsent = rows.read_unsent(connection, chat.id)
-        return rows.read_messages(connection, chat.id), dataclasses.asdict(unsent)
-
-    tree, unsent = store.database.read(read)
+    tree, unsent = store.messages(chat.id), store.unsent(chat.id)
     numbers: dict[int | None, int] = {message.id: number for number, message in enumerate(tree, 1)}
     nodes = []
     for message in tree:
@@ -76,7 +69,7 @@ def _chat_json(store: Store, chat: Chat) -> dict[str, Any]:
                 "content": message.content,
                 **message.extra,
                 "thought": message.thought,
-                "attachments": [dataclasses.asdict(file) for file in message.attachments],
+                "attachments": _files_json(message.attachments),
                 "status": status.value,
                 "error": message.error,
                 "model": message.model,
@@ -92,10 +85,14 @@ def _chat_json(store: Store, chat: Chat) -> dict[str, Any]:
         "updated": timestamp(chat.updated),
         "system_prompt": chat.system_prompt,
         "settings": chat.settings and settings_to_json(chat.settings),
-        "unsent": unsent,
+        "unsent": {"text": unsent.text, "attachments": _files_json(unsent.attachments)},
         "messages": branch_json(chat, tree),
         "tree": nodes,
     }
+
+
+def _files_json(files: Sequence[Attachment]) -> list[dict[str, str]]:
+    return [{"name": f.name, "text": f.text} | ({"encoding": f.encoding} if f.encoding else {}) for f in files]
 
 
 def _markdown(chat: Chat, branch: Sequence[Message]) -> str:

@@ -156,7 +156,9 @@ def _attachments(fields: Mapping[str, Any]) -> tuple[Attachment, ...]:
     files = _get(fields, "attachments", list[Any]())
     if not all(isinstance(file, dict) for file in files):
         raise _wrong("attachments", "a list of objects", files)
-    return tuple(Attachment(_get(file, "name", ""), _get(file, "text", "")) for file in files)
+    return tuple(
+        Attachment(_get(file, "name", ""), _get(file, "text", ""), _get(file, "encoding", "")) for file in files
+    )
 
 
 def _time(fields: Mapping[str, Any], name: str, default: float) -> float:

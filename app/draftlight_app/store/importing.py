@@ -63,7 +63,7 @@ def _read(path: Path) -> list[Incoming]:
     try:
         return _read_chats(_exported_lines(path), path)
     except (ValueError, OSError, RecursionError):  # Not laid out as an export is, so read it as any other JSON.
-        text = decode_text(read_file(path, MAX_BYTES, "an import"), path.name)
+        text = decode_text(read_file(path, MAX_BYTES, "an import"), path.name).text
     try:
         documents = list(_documents(text))
     except json.JSONDecodeError as error:
@@ -141,10 +141,8 @@ def _insert(connection: sqlite3.Connection, incoming: Incoming) -> int | None:
     chat = rows.insert_chat(connection, dataclasses.replace(incoming.chat, uid=uid))
     ids: dict[int | None, int] = {}
     for message in incoming.tree:
-        placed = dataclasses.replace(message, chat_id=chat.id, parent_id=ids.get(message.parent_id))
-        ids[message.id] = rows.insert_message(connection, placed)
-        if message.id in incoming.traces:
-            rows.append_chunk(connection, ids[message.id], incoming.traces[message.id], "", "")
+        placed = dataclasses.replace(message, id=0, chat_id=chat.id, parent_id=ids.get(message.parent_id))
+        ids[message.id] = rows.insert_message(connection, placed, trace=incoming.traces.get(message.id, b""))
     rows.write_unsent(connection, chat.id, incoming.unsent)
     return chat.id
 

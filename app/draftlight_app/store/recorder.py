@@ -12,7 +12,8 @@ from draftlight_app.store.database import Database
 from draftlight_app.store.packing import Packer
 from draftlight_app.store.records import Message, Status, StoreError
 
-SAVE_SECONDS = 0.5
+SAVE_SECONDS, RETRY_SECONDS = 0.5, 2.0
+NOT_SAVED = "The reply is not saved yet."
 _STATUS = {
     Reason.END: Status.DONE,
     Reason.STOP: Status.DONE,
@@ -25,20 +26,22 @@ _STATUS = {
 class Recorder:
     """Packs and appends on a thread of its own. What cannot be saved is kept, and tried again."""
 
-    def __init__(self, database: Database, message: Message, warn: Callable[[str], None]) -> None:
+    def __init__(
+        self, database: Database, message: Message, warn: Callable[[str], None], caught_up: Callable[[], object]
+    ) -> None:
         self.message = message
         """As it began; after `close`, as it ended."""
         self.saved = False
         """The reply has ended, and all of it is in the database."""
-        self._database, self._warn = database, warn
+        self.failing = False
+        self._database, self._warn, self._caught_up = database, warn, caught_up
         self._events: deque[Event] = deque()
         self._packer = Packer()
         self._trace, self._content, self._thought = b"", "", ""
         self._latest = message
         self._status = Status.STOPPED
-        self._failing = False
         self._lock = threading.RLock()
-        self._closed = threading.Event()
+        self._closed, self._done = threading.Event(), threading.Event()
         self._thread = threading.Thread(target=self._run, name="draftlight-recorder", daemon=True)
         self._thread.start()
 
@@ -49,13 +52,13 @@ class Recorder:
             self._events.append(event)
 
     def close(self, error: str = "") -> Message:
-        """Save the rest. If that fails there is a warning, and the store tries again before its next write."""
+        """Save the rest. If that fails there is a warning, and it is tried again until it succeeds."""
         with self._lock:
             if not self._closed.is_set():
-                self._closed.set()
                 self._pack()
                 status = Status.FAILED if error else self._status
                 self.message = dataclasses.replace(self._latest, status=status, error=error)
+                self._closed.set()
             self._save()
         return self.message
 
@@ -64,7 +67,18 @@ class Recorder:
         if self._status is Status.STOPPED:
             self._status = Status.INTERRUPTED
         self.close()
+        self._done.set()
         self._thread.join()
+
+    def completing(self, stored: Message) -> Message:
+        """The ended reply, in the place in the tree that its row has."""
+        return dataclasses.replace(
+            self.message, parent_id=stored.parent_id, chosen=stored.chosen, siblings=stored.siblings
+        )
+
+    def packed_trace(self) -> bytes:
+        with self._lock:
+            return self._database.read(lambda connection: rows.packed_trace(connection, self.message.id)) + self._trace
 
     @property
     def overdue(self) -> bool:
@@ -78,8 +92,9 @@ class Recorder:
                     self._pack()
                     self._save()
                 self._database.sync()
-        with self._lock:  # `close` holds it until the last write is done.
-            pass
+        while not self._done.wait(RETRY_SECONDS):
+            with self._lock:
+                self._save()
         self._database.sync()
 
     def _pack(self) -> None:
@@ -104,9 +119,13 @@ class Recorder:
         try:
             self._database.write(write)
         except StoreError as error:
-            if not self._failing:
-                self._warn(f"The reply is not saved yet. {error}")
-            self._failing = True
+            if not self.failing:
+                self._warn(f"{NOT_SAVED} {error} Draftlight keeps it in memory, and goes on trying.")
+            self.failing = True
         else:
             self._trace, self._content, self._thought = b"", "", ""
-            self._failing, self.saved = False, self._closed.is_set()
+            failed, self.failing, self.saved = self.failing, False, self._closed.is_set()
+            if self.saved:
+                self._done.set()
+            if failed:
+                self._caught_up()

@@ -29,6 +29,8 @@ class Status(StrEnum):
 class Attachment:
     name: str
     text: str
+    encoding: str = ""
+    """What a text file was read as, unless that was UTF-8."""
 
 
 @dataclass(frozen=True)

@@ -82,18 +82,26 @@ def set_title(connection: sqlite3.Connection, chat_id: int, title: str) -> None:
         search.index_title(connection, chat_id, title)
 
 
-def insert_message(connection: sqlite3.Connection, message: Message, writer: str | None = None) -> int:
+def insert_message(
+    connection: sqlite3.Connection, message: Message, writer: str | None = None, trace: bytes = b""
+) -> int:
+    """An id of 0 stands for a new one. `trace` is packed."""
     extra = json.dumps(dict(message.extra)) if message.extra else None
     cursor = connection.execute(
-        "INSERT INTO messages VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
-            *(message.chat_id, message.parent_id, message.chosen, message.role, message.status.value, writer),
+            *(message.id or None, message.chat_id, message.parent_id, message.chosen),
+            *(message.role, message.status.value, writer),
             *(message.created, message.model, message.error, extra, message.content, message.thought),
         ],
     )
     message_id = cursor.lastrowid or 0
     for file in message.attachments:
-        connection.execute("INSERT INTO attachments VALUES (NULL, ?, ?, ?)", [message_id, file.name, file.text])
+        connection.execute(
+            "INSERT INTO attachments VALUES (NULL, ?, ?, ?, ?)", [message_id, *dataclasses.astuple(file)]
+        )
+    if trace:
+        append_chunk(connection, message_id, trace, "", "")
     search.index_message(connection, message_id)
     return message_id
 
@@ -104,12 +112,12 @@ def read_messages(connection: sqlite3.Connection, chat_id: int, only: int | None
     children, files = defaultdict(list), defaultdict(list)
     for id_, parent in connection.execute("SELECT id, parent FROM messages WHERE chat = ? ORDER BY id", [chat_id]):
         children[parent].append(id_)
-    for id_, name, text in connection.execute(
-        f"""SELECT message, name, text FROM messages JOIN attachments ON message = messages.id
+    for id_, *file in connection.execute(
+        f"""SELECT message, name, text, encoding FROM messages JOIN attachments ON message = messages.id
         WHERE {where} = ? ORDER BY attachments.id""",
         [key],
     ):
-        files[id_].append(Attachment(name, text))
+        files[id_].append(Attachment(*file))
     messages = []
     for row in connection.execute(
         f"""SELECT *, EXISTS (SELECT 1 FROM chunks WHERE message = messages.id) AS has_trace FROM messages
@@ -187,7 +195,7 @@ def read_unsent(connection: sqlite3.Connection, chat_id: int) -> Unsent:
 def write_unsent(connection: sqlite3.Connection, chat_id: int, unsent: Unsent) -> None:
     connection.execute("DELETE FROM unsent WHERE chat = ?", [chat_id])
     if unsent != Unsent():
-        files = json.dumps([[file.name, file.text] for file in unsent.attachments], ensure_ascii=False)
+        files = json.dumps([dataclasses.astuple(file) for file in unsent.attachments], ensure_ascii=False)
         connection.execute("INSERT INTO unsent VALUES (?, ?, ?)", [chat_id, unsent.text, files])
 
 

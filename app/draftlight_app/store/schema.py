@@ -64,6 +64,8 @@ MIGRATIONS = [
         DELETE FROM message_words WHERE rowid = old.id;
     END;
     """,
+    # The update writes the new column into the old rows, where recovery counts it.
+    "ALTER TABLE attachments ADD COLUMN encoding TEXT NOT NULL DEFAULT ''; UPDATE attachments SET encoding = ''",
 ]
 TABLES = ("chats", "messages", "attachments", "chunks", "unsent")
 

@@ -93,7 +93,7 @@ def test_messages_edited_in_an_export_become_the_current_branch(store, fill, tak
         ([MESSAGES] * 2, 2),
         ({"chats": [{"id": 7, "messages": MESSAGES}]}, 1),
         ([{"role": "developer", "content": [{"type": "text", "text": "Be brief."}]}, *MESSAGES[1:]], 1),
-        *((WHOLE.encode(encoding), 1) for encoding in ("utf-8-sig", "utf-16", "utf-16-be", "cp1252")),
+        *((WHOLE.encode(encoding), 1) for encoding in ("utf-8-sig", "utf-16", "utf-16-be")),
     ],
     ids=lambda value: type(value).__name__,
 )

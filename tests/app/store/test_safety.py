@@ -121,7 +121,9 @@ def test_two_instances_keep_each_others_chats_and_undo(store):
     assert {chat.title for chat in store.chats()} == {"mine", "theirs"}
 
 
-def test_a_full_disk_keeps_the_old_data_warns_and_catches_up(store, warnings):
+def test_a_full_disk_keeps_the_old_data_warns_and_catches_up(store, warnings, monkeypatch):
+    monkeypatch.setattr(recorder, "RETRY_SECONDS", 0.01)
+
     def pages(most):
         store.database.read(lambda connection: connection.execute(f"PRAGMA max_page_count = {most}").fetchall())
 
@@ -135,9 +137,13 @@ def test_a_full_disk_keeps_the_old_data_warns_and_catches_up(store, warnings):
     writing.add(finished())
     assert writing.close().content == "long " * 10_000
     assert len(warnings) == 1 and "not saved yet" in warnings[0] and "disk is full" in warnings[0]
-    assert [message.content for message in store.branch(chat.id)] == ["Before", ""]
+    assert store.catch_up() == 1
+    assert store.branch(chat.id)[-1] == store.message(writing.message.id) == writing.message
+    assert store.trace(writing.message.id).text == exported(store)[0]["messages"][-1]["content"] == "long " * 10_000
     pages(10**6)
-    store.pin(chat.id, True)
+    wait_for(lambda: writing.saved)
+    with Store.open() as other:
+        assert other.branch(chat.id)[-1] == writing.message
     assert store.branch(chat.id)[-1] == writing.message
     assert writing.message.status is Status.DONE
 
@@ -276,6 +282,13 @@ def test_a_database_of_format_1_opens_whole(format_1):
     with Store.open() as store:
         assert exported(store) == format_1
         assert [hit.chat.title for hit in store.search("coffee")] == ["Zoë 模型 🦜"]
+
+
+def test_a_migrated_database_is_recovered_with_its_attachments(format_1, file):
+    Store.open().close()
+    zero(file, 0)
+    with Store.open() as store:
+        assert exported(store) == format_1
 
 
 def test_a_migration_keeps_a_copy_and_happens_whole_or_not_at_all(format_1, file, monkeypatch):

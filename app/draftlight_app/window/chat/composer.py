@@ -1,16 +1,16 @@
 """Where the next message is written, with its files and the context meter."""
 
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 
-from PySide6.QtCore import QSignalBlocker, Qt, QTimer
+from PySide6.QtCore import QSignalBlocker, QTimer
 from PySide6.QtGui import QTextCursor
-from PySide6.QtWidgets import QFileDialog, QFrame, QGridLayout, QProgressBar, QWidget
+from PySide6.QtWidgets import QFrame, QProgressBar
 
-from draftlight_app.store import ATTACHMENT_LIMITS, Attachment
+from draftlight_app.store import Attachment
+from draftlight_app.window.chat.attached import AttachButton, FileChips
 from draftlight_app.window.kit.text_input import TextInput
-from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, column, frame, label, row, set_role, tip
+from draftlight_app.window.kit.widgets import STRETCH, IconButton, column, label, row, set_role, tip
 from draftlight_app.window.state.background import spawn
 from draftlight_app.window.state.session import Session
 
@@ -21,7 +21,6 @@ class Composer(QFrame):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self._session, self._conversation = session, session.conversation
-        self._shown_files: list[tuple[Attachment, int | None]] = []
         self.setProperty("role", "composer")
         self.input = TextInput("Message", most_lines=8)
         self.input.setPlaceholderText("Write a message. Enter sends it, Shift+Enter breaks the line.")
@@ -29,9 +28,9 @@ class Composer(QFrame):
         self.input.submitted.connect(lambda: self._conversation.send())
         self.input.files_given.connect(self.attach)
         self.setFocusProxy(self.input)
-        clip = IconButton("ph.paperclip", "Attach files")
-        clip.setToolTip(tip(f"Attach text, source or PDF files, or drop them here. {ATTACHMENT_LIMITS}"))
-        clip.clicked.connect(self.choose_files)
+        clip = AttachButton()
+        clip.chosen.connect(self.attach)
+        self.choose_files = clip.choose
         self.send = IconButton("ph.arrow-up-bold", "Send", "primary")
         self.send.clicked.connect(self._send_or_stop)
         self.reading = label("Reading files…", "muted")
@@ -39,10 +38,8 @@ class Composer(QFrame):
         self._meter = QProgressBar(textVisible=False)
         self._meter.setFixedWidth(56)
         self._meter.setAccessibleName("Context in use")
-        self.files = QWidget()
-        self._chips = QGridLayout(self.files)
-        self._chips.setContentsMargins(2, 2, 0, 4)
-        self._chips.setAlignment(Qt.AlignmentFlag.AlignLeft)
+        self.files = FileChips(editable=True)
+        self.files.changed.connect(self._set_files)
         tools = row(clip, self.reading, STRETCH, self.meter_text, self._meter, self.send, spacing=8)
         self.setLayout(column(self.files, self.input, tools, spacing=0, margins=(9, 7, 7, 6)))
 
@@ -55,13 +52,6 @@ class Composer(QFrame):
         session.context.changed.connect(self._show_context)
         self._show_button()
         self._show_context()
-
-    def choose_files(self) -> None:
-        dialog = QFileDialog(self, "Attach files")
-        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        dialog.setFileMode(QFileDialog.FileMode.ExistingFiles)
-        dialog.filesSelected.connect(lambda names: self.attach([Path(name) for name in names]))
-        dialog.open()
 
     def attach(self, paths: list[Path]) -> None:
         spawn(self._session.context.attach(paths))
@@ -103,27 +93,10 @@ class Composer(QFrame):
         self.send.setEnabled(replying or bool(unsent.text.strip() or unsent.attachments))
 
     def _show_files(self) -> None:
-        files = [(file, self._session.context.files.get(file)) for file in self._conversation.unsent.attachments]
-        self.files.setVisible(bool(files))
-        if files == self._shown_files:
-            return
-        self._shown_files = files
-        for old in self.files.findChildren(QFrame, options=Qt.FindChildOption.FindDirectChildrenOnly):
-            old.hide()
-            old.deleteLater()
-        for number, (file, tokens) in enumerate(files):
-            remove = IconButton("ph.x", f"Remove {file.name}")
-            remove.clicked.connect(partial(self._remove, file))
-            size = f"{len(file.text):,} characters" if tokens is None else f"{tokens:,} tokens"
-            chip = frame("chip")
-            chip.setToolTip(tip(file.name))
-            chip.setLayout(row(ElidedLabel(file.name), label(size, "muted"), remove, margins=(8, 0, 0, 0)))
-            self._chips.addWidget(chip, *divmod(number, 3))
-            chip.show()
+        self.files.show_files(self._conversation.unsent.attachments, self._session.context.files)
 
-    def _remove(self, file: Attachment) -> None:
-        unsent = self._conversation.unsent
-        self._conversation.set_unsent(replace(unsent, attachments=tuple(f for f in unsent.attachments if f != file)))
+    def _set_files(self, files: tuple[Attachment, ...]) -> None:
+        self._conversation.set_unsent(replace(self._conversation.unsent, attachments=files))
 
     def _show_context(self) -> None:
         context, info = self._session.context, self._session.loader.info

@@ -1,4 +1,4 @@
-"""The dialogs that export and import chats, and open traces."""
+"""The dialogs that export and import chats, open traces, and keep unsaved chats from being lost."""
 
 import re
 from collections.abc import Callable
@@ -6,7 +6,7 @@ from importlib import import_module
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QWidget
+from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
 
 from draftlight import read_trace
 from draftlight_app.window.state.background import in_thread, spawn
@@ -18,6 +18,25 @@ _SUFFIXES = {"Markdown, for reading (*.md)": "md", "JSON, with all versions and 
 class Files:
     def __init__(self, session: Session, parent: QWidget) -> None:
         self._session, self._parent = session, parent
+        self._agreed = False
+
+    def may_close(self) -> bool:
+        """If something would be lost, this asks, and closes the window again if the user agrees."""
+        if self._agreed or not (lost := self._session.at_risk()):
+            return True
+        box = QMessageBox(QMessageBox.Icon.Warning, "Close Draftlight?", lost, parent=self._parent)
+        box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        box.setInformativeText("Closing now loses that. Free some space, or export the chats to another disk first.")
+        box.setDefaultButton(box.addButton("Keep Open", QMessageBox.ButtonRole.RejectRole))
+        export = box.addButton("Export All Chats…", QMessageBox.ButtonRole.ActionRole)
+        export.clicked.connect(lambda: self.export_chats(None))
+        box.addButton("Close Anyway", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(self._close_anyway)
+        box.open()
+        return False
+
+    def _close_anyway(self) -> None:
+        self._agreed = True
+        self._parent.close()
 
     def export_chats(self, chat_id: int | None) -> None:
         """None exports all."""

@@ -20,6 +20,8 @@ class Alert:
     """A note goes away by itself."""
     remedy: tuple[str, Callable[[], object]] | None = None
     """A button's text, and what it does."""
+    chat: int | None = None
+    """It shows only in this chat, and goes when the user leaves it. 0 is the chat that has not begun."""
 
 
 def explain(error: Exception) -> str:
@@ -31,32 +33,42 @@ def explain(error: Exception) -> str:
 
 class Alerts:
     def __init__(self) -> None:
-        self.shown: list[Alert] = []
+        self._all: list[Alert] = []
+        self._chat = 0
         self.changed: Hook[[]] = Hook()
 
+    @property
+    def shown(self) -> list[Alert]:
+        return [alert for alert in self._all if alert.chat in (None, self._chat)]
+
     def add(self, alert: Alert) -> None:
-        self.shown = [other for other in self.shown if other.text != alert.text] + [alert]
-        self.changed.emit()
+        self._keep([other for other in self._all if (other.text, other.chat) != (alert.text, alert.chat)] + [alert])
 
     def replace(self, alert: Alert) -> None:
         self.clear(alert.topic)
         self.add(alert)
 
     def dismiss(self, alert: Alert) -> None:
-        self._keep([other for other in self.shown if other is not alert])
+        self._keep([other for other in self._all if other is not alert])
 
     def clear(self, topic: str) -> None:
-        self._keep([other for other in self.shown if other.topic != topic])
+        """Those that wait in other chats stay."""
+        self._keep([other for other in self._all if other.topic != topic or other not in self.shown])
+
+    def enter(self, chat: int) -> None:
+        left, self._chat = self._chat, chat
+        self._all = [alert for alert in self._all if alert.chat != left]
+        self.changed.emit()
 
     @contextmanager
-    def catching(self, topic: str = "store") -> Iterator[None]:
+    def catching(self, topic: str = "store", chat: int | None = None) -> Iterator[None]:
         """Show what the block raises, and go on after it."""
         try:
             yield
         except DraftlightError as error:
-            self.add(Alert(topic, str(error)))
+            self.add(Alert(topic, str(error), chat=chat))
 
     def _keep(self, alerts: list[Alert]) -> None:
-        if len(alerts) != len(self.shown):
-            self.shown = alerts
+        if alerts != self._all:
+            self._all = alerts
             self.changed.emit()

@@ -5,7 +5,7 @@ from datetime import date
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from draftlight_app.store import Chat, Store, export_chats, import_chats
+from draftlight_app.store import Chat, Message, Store, export_chats, import_chats
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.background import in_thread
 from draftlight_app.window.state.conversation import Conversation
@@ -85,6 +85,16 @@ class ChatList:
             if (chat := self._store.chat(chat_id)) is not None and chat.title:
                 return chat.title
         return UNTITLED
+
+    def fork(self, message: Message) -> None:
+        """Go on in a new chat, which has the branch up to this message."""
+        self.duplicate(message.chat_id, message.id)
+
+    def duplicate(self, chat_id: int, last_id: int | None = None) -> None:
+        self._conversation.save()
+        with self._alerts.catching("reply", self._conversation.chat.id):
+            self._conversation.open(self._store.fork(chat_id, last_id).id)
+        self.refresh()
 
     def delete(self, chat_id: int) -> None:
         with self._alerts.catching():

@@ -1,6 +1,6 @@
 """Attached files, and how much of the context the next message would fill."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -30,31 +30,38 @@ class Context:
         self._counting = self._stale = False
 
     async def attach(self, paths: Sequence[Path]) -> None:
-        self._alerts.clear("files")
+        """To the next message."""
+
+        def add(file: Attachment) -> None:
+            unsent = self._conversation.unsent
+            if file not in unsent.attachments:
+                self._conversation.set_unsent(replace(unsent, attachments=(*unsent.attachments, file)))
+
+        await self.read(paths, len(self._conversation.unsent.attachments), add)
+
+    async def read(self, paths: Sequence[Path], held: int, add: Callable[[Attachment], None]) -> None:
+        """For a message that has `held` files already."""
+        self._alerts.clear("attach")
         chat = self._conversation.chat.id
-        room = max(MOST_FILES - len(self._conversation.unsent.attachments) - self.reading, 0)
+        room = max(MOST_FILES - held - self.reading, 0)
         if len(paths) > room:
             text = f"A message takes at most {MOST_FILES} files, so {paths[room].name} and any after it were left out."
-            self._alerts.add(Alert("files", text))
+            self._alerts.add(Alert("attach", text, chat=chat))
             paths = paths[:room]
         self.reading += len(paths)
         self.changed.emit()
         for path in paths:
-            with self._alerts.catching("files"):
+            with self._alerts.catching("attach", chat):
                 try:
-                    self._add(await in_thread(partial(read_attachment, path)), chat)
+                    file = await in_thread(partial(read_attachment, path))
                 finally:
                     self.reading -= 1
+                if (now := self._conversation.chat.id) == chat:
+                    add(file)
+                else:
+                    text = f"{file.name} was not attached, since another chat is open now."
+                    self._alerts.add(Alert("attach", text, "warning", chat=now))
             self.changed.emit()
-
-    def _add(self, file: Attachment, chat: int) -> None:
-        unsent = self._conversation.unsent
-        if self._conversation.chat.id != chat:
-            self._alerts.add(
-                Alert("files", f"{file.name} was not attached, since another chat is open now.", "warning")
-            )
-        elif file not in unsent.attachments:
-            self._conversation.set_unsent(replace(unsent, attachments=(*unsent.attachments, file)))
 
     async def count(self) -> None:
         """One count runs at a time; a call during it makes it go round again."""

@@ -1,16 +1,16 @@
 """The chat that is open: its branch, its settings, and what the user can do to it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from draftlight import DRAFT_SETTINGS, Settings
-from draftlight_app.store import Chat, Message, Preferences, Store, Unsent
+from draftlight import DRAFT_SETTINGS, Settings, Trace
+from draftlight_app.store import Attachment, Chat, Message, Preferences, Removed, Store, Unsent
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.window.state.live_reply import LiveReply
 from draftlight_app.window.state.loader import Loader
-from draftlight_app.window.state.replies import Replies
+from draftlight_app.window.state.replies import Replies, as_sampled
 
 _TOP_CHOICES = 5
 """For the token inspector."""
@@ -34,6 +34,8 @@ class Conversation:
         """Its id is 0 until the first message is sent."""
         self.messages: list[Message] = []
         self.unsent = self._saved_unsent = Unsent()
+        self._held: dict[int, tuple[Chat, Unsent]] = {}
+        """What was typed or set in other chats, and could not be saved."""
         self.opened: Hook[[]] = Hook()
         self.changed: Hook[[]] = Hook()
         """The messages, or whether a reply is running."""
@@ -64,6 +66,8 @@ class Conversation:
     def open(self, chat_id: int | None, message_id: int | None = None) -> None:
         """None begins a chat. With `message_id`, the branch that holds that message."""
         self.save()
+        if not self._open_saved:
+            self._held[self.chat.id] = self.chat, self.unsent
         with self._alerts.catching():
             chat = (self._store.chat(chat_id) if chat_id else None) or self._blank()
             if message_id is not None and chat.id not in self._replies.live:
@@ -71,7 +75,8 @@ class Conversation:
             self.messages, self.unsent = self._store.branch(chat.id), self._store.unsent(chat.id)
             self.chat = self._saved_chat = chat
             self._saved_unsent = self.unsent
-        self._alerts.clear("reply")
+        self.chat, self.unsent = self._held.pop(self.chat.id, (self.chat, self.unsent))
+        self._alerts.enter(self.chat.id)
         for hook in (self.opened, self.changed, self.unsent_changed, self.settings_changed):
             hook.emit()
 
@@ -87,30 +92,51 @@ class Conversation:
 
     def change_settings(self, values: Mapping[str, Any] | None) -> None:
         """None goes back to the model's defaults."""
-        with self._alerts.catching("reply"):
+        self._alerts.clear("settings value")
+        with self._alerts.catching("settings value", self.chat.id):
             self.chat = replace(self.chat, settings=None if values is None else replace(self.settings, **values))
         self.settings_changed.emit()
 
+    @property
+    def saved(self) -> bool:
+        return self._open_saved and not self._held
+
+    @property
+    def _open_saved(self) -> bool:
+        return self.unsent == self._saved_unsent and (not self.chat.id or self.chat == self._saved_chat)
+
     def save(self) -> None:
         """The half-typed message and the settings, which change too often to be saved at each change."""
-        with self._alerts.catching():
+        if self.saved:
+            return
+        with self._alerts.catching("saving"):
             if self.unsent != self._saved_unsent:
                 self._store.set_unsent(self.chat.id, self.unsent.text, self.unsent.attachments)
                 self._saved_unsent = self.unsent
-            if self.chat.id and self.chat != self._saved_chat:
-                self._store.set_system_prompt(self.chat.id, self.chat.system_prompt)
-                self._store.set_settings(self.chat.id, self.chat.settings)
+            if self.chat != self._saved_chat:
+                self._save_settings(self.chat)
                 self._saved_chat = self.chat
+            for chat, unsent in list(self._held.values()):
+                self._store.set_unsent(chat.id, unsent.text, unsent.attachments)
+                self._save_settings(chat)
+                del self._held[chat.id]
+            self._alerts.clear("saving")
+
+    def _save_settings(self, chat: Chat) -> None:
+        self._store.set_system_prompt(chat.id, chat.system_prompt)
+        self._store.set_settings(chat.id, chat.settings)
 
     def send(self) -> None:
         sent = self.unsent
         if not (sent.text.strip() or sent.attachments) or not self._can_reply():
             return
-        with self._alerts.catching():
+        with self._alerts.catching("saving"):
             if not self.chat.id:
                 self._create()
             parent = self.messages[-1].id if self.messages else None
             message = self._store.add_message(self.chat.id, parent, sent.text.rstrip(), sent.attachments)
+            for topic in ("saving", "attach"):
+                self._alerts.clear(topic)
             self.set_unsent(Unsent())
             self.save()
             self._reply([*self.messages, message], refused=lambda reason: self._take_back(message, reason))
@@ -118,23 +144,55 @@ class Conversation:
     def _create(self) -> None:
         settings = self.settings if self.flags else self.chat.settings
         self.chat = self._saved_chat = self._store.create_chat("", self.chat.system_prompt, settings)
+        self._alerts.enter(self.chat.id)
         self._saved_unsent = Unsent()
         self._store.set_unsent(None, "")
 
-    def edit(self, message: Message, text: str) -> bool:
-        """Ask again in other words, on a new branch. False if that could not be done."""
-        if (text.strip() or message.attachments) and self._can_reply():
-            with self._alerts.catching():
-                new = self._store.add_message(self.chat.id, message.parent_id, text.rstrip(), message.attachments)
+    def edit(self, message: Message, text: str, attachments: Sequence[Attachment] | None = None) -> bool:
+        """A new version: a question is asked again, and a reply takes the old one's place. False if that failed."""
+        files = message.attachments if attachments is None else attachments
+        if not (text.strip() or files) or not (self._idle() if message.role == "assistant" else self._can_reply()):
+            return False
+        with self._alerts.catching("saving"):
+            if message.role != "assistant":
+                new = self._store.add_message(self.chat.id, message.parent_id, text.rstrip(), files, message.role)
                 self._reply([*self._before(message), new])
-                return True
+            elif text.rstrip() != message.content.rstrip():
+                self._store.rewrite_reply(message.id, text.rstrip())
+                self._read_branch()
+            self._alerts.clear("attach")
+            return True
         return False
+
+    def delete(self, message: Message) -> None:
+        """Only this one: the messages after it stay."""
+        if self._idle():
+            with self._alerts.catching("saving"):
+                removed = self._store.delete_message(message.id)
+                self._read_branch()
+                undo = ("Undo", lambda: self._restore(removed))
+                self._alerts.replace(Alert("delete message", "Deleted the message.", "note", undo, self.chat.id))
+
+    def _restore(self, removed: Removed) -> None:
+        with self._alerts.catching("saving"):
+            self._store.restore_message(removed)
+            self._read_branch()
+
+    def _read_branch(self) -> None:
+        self.messages = self._store.branch(self.chat.id)
+        self.changed.emit()
+        self.listed.emit()
 
     def regenerate(self, message: Message) -> None:
         """Another reply in place of this one; or, to a question, a reply."""
         history = self._before(message) + ([] if message.role == "assistant" else [message])
         if history and self._can_reply():
             self._reply(history)
+
+    def run_again(self, message: Message, trace: Trace) -> None:
+        """Another version with this reply's seed and sampling, so that only the draft settings differ."""
+        if (history := self._before(message)) and self._can_reply():
+            self._reply(history, settings=as_sampled(trace))
 
     def resume(self, message: Message) -> None:
         if message.status.can_continue and (history := self._before(message)) and self._can_reply():
@@ -146,8 +204,7 @@ class Conversation:
         if self.live is None and 0 <= number < len(message.siblings):
             with self._alerts.catching():
                 self._store.select(message.siblings[number])
-                self.messages = self._store.branch(self.chat.id)
-            self.changed.emit()
+                self._read_branch()
 
     def stop(self) -> None:
         self._replies.stop(self.chat.id)
@@ -155,23 +212,37 @@ class Conversation:
     def _before(self, message: Message) -> list[Message]:
         return self.messages[: [other.id for other in self.messages].index(message.id)]
 
-    def _can_reply(self) -> bool:
+    def _idle(self) -> bool:
         self._alerts.clear("reply")
         if self.live is not None:
-            self._alerts.add(Alert("reply", "A reply is still being written. Wait for it, or press Stop.", "note"))
-        elif self._loader.info is None and not self._loader.loading:
+            text = "A reply is still being written. Wait for it, or press Stop."
+            self._alerts.add(Alert("wait", text, "note", chat=self.chat.id))
+        return self.live is None
+
+    def _can_reply(self) -> bool:
+        if not self._idle():
+            return False
+        if self._loader.info is None and not self._loader.loading:
             remedy = ("Load it", self._loader.load) if self._loader.request.model else None
             self._alerts.add(Alert("model", "No model is loaded. Choose one at the top first.", "warning", remedy))
-        else:
-            return True
-        return False
+            return False
+        return True
 
     def _reply(
-        self, history: list[Message], continued: Message | None = None, refused: Callable[[str], None] | None = None
+        self,
+        history: list[Message],
+        continued: Message | None = None,
+        refused: Callable[[str], None] | None = None,
+        settings: Settings | None = None,
     ) -> None:
+        self._alerts.clear("delete message")  # Its Undo would change the branch under the reply.
         chat, self.messages = self.chat, [*history, continued] if continued else history
         self._replies.begin(
-            history, chat.system_prompt, lambda: self._settings_of(chat), continued=continued, refused=refused
+            history,
+            chat.system_prompt,
+            lambda: settings or self._settings_of(chat),
+            continued=continued,
+            refused=refused,
         )
 
     def _take_back(self, message: Message, reason: str) -> None:
@@ -188,10 +259,12 @@ class Conversation:
             if here:
                 self._saved_unsent = back
                 self.set_unsent(back)
-        self._alerts.add(Alert("reply", f"The message was not sent. {reason}"))
+        self._alerts.add(Alert("reply", f"The message was not sent. {reason}", chat=message.chat_id))
 
     def _reply_changed(self, live: LiveReply) -> None:
         if live.chat_id == self.chat.id:
+            if live is not self.live:
+                self._alerts.clear("wait")
             with self._alerts.catching():  # Only the end of the branch is read, since the rest may be long.
                 reply = self._store.message(live.message_id) if live.message_id else None
                 ids = [message.id for message in self.messages]

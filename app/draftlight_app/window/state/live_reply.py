@@ -61,15 +61,18 @@ class LiveReply:
             finally:
                 self._ended = True
 
+        def show_wait() -> None:
+            if not self._began and worker.backlog > 1 and (purpose := worker.busy_with):
+                self.progress = Progress("prompt", f"Waiting for {purpose}")
+                show()
+
         await asyncio.sleep(0.01)  # The new rows are painted first, and not beside the first rounds.
-        if worker.backlog:
-            self.progress = Progress("prompt", "Waiting for the model, which is busy")
-            show()
-        self._job = job = worker.submit(work)
+        self._job = job = worker.submit(work, "a reply in a chat")
         pause, cost, used = _SHORTEST_PAUSE, 2 * _SHORTEST_PAUSE * _SHARE, time.thread_time()
         while not self._ended:
             if self.stopped and not self._began:  # It may be far back in the worker's queue.
                 return
+            show_wait()
             await asyncio.sleep(pause)
             if self._take():
                 show()

@@ -22,6 +22,11 @@ _READ_AT_ONCE = 2000
 """Characters. The trace of a longer reply is unpacked on a thread."""
 
 
+def as_sampled(trace: Trace) -> Settings:
+    """The settings that a reply was asked with, and the seed that it drew."""
+    return replace(trace.settings, seed=trace.rounds[0].settings.seed) if trace.rounds else trace.settings
+
+
 class Replies:
     def __init__(self, worker: Worker, store: Store, loader: Loader, drafting: Drafting, alerts: Alerts) -> None:
         self._worker, self._store, self._loader, self._drafting, self._alerts = worker, store, loader, drafting, alerts
@@ -110,7 +115,7 @@ class Replies:
             while self._loader.loading and not live.stopped:
                 await asyncio.sleep(0.1)
             if (info := self._loader.info) is not None and not live.stopped:
-                with self._alerts.catching("reply"), collector.replying():
+                with self._alerts.catching("reply", live.chat_id), collector.replying():
                     recorder, chosen = self._open(live, history[-1], info, settings(), continued)
                     too_long = await self._write(live, prompt_messages(system_prompt, history), chosen, recorder)
         finally:
@@ -130,8 +135,7 @@ class Replies:
             recorder = self._store.begin_reply(live.chat_id, question.id, trace)
         else:
             trace = self._continuable(continued, info)
-            seed = trace.rounds[0].settings.seed if trace.rounds else trace.settings.seed
-            settings = replace(trace.settings, seed=seed, max_tokens=settings.max_tokens)
+            settings = replace(as_sampled(trace), max_tokens=settings.max_tokens)
             recorder = self._store.continue_reply(continued.id)
             trace.finished = None
             trace.notices = [notice for notice in trace.notices if notice.kind != "thinking"]

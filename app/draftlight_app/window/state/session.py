@@ -2,11 +2,11 @@
 
 import asyncio
 import contextlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from draftlight import Settings, Trace
-from draftlight_app.store import Message, Preferences, Store, StoreError, prompt_messages
+from draftlight_app.store import NOT_SAVED, Message, Preferences, Store, StoreError, prompt_messages
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.background import cancel_tasks, in_thread
 from draftlight_app.window.state.chat_list import ChatList
@@ -34,6 +34,7 @@ class Session:
         except StoreError as error:
             self.store = Store.temporary()
             alerts.add(Alert("store", f"{error} Until then, chats last only as long as this window."))
+        self.store.on_caught_up = lambda: self._soon(self._caught_up)
         self.loader = loader = Loader(worker, preferences, alerts)
         self.drafting = Drafting(preferences, alerts, flags or {})
         self.replies = replies = Replies(worker, self.store, loader, self.drafting, alerts)
@@ -81,6 +82,16 @@ class Session:
         self.drafting.save()
         self.preferences.set("window.chat", self.conversation.chat.id)
 
+    def at_risk(self) -> str:
+        """What closing now would lose, after another try at saving it. Empty if nothing."""
+        self.save()
+        if self.store.database.path is None:
+            return "The chats of this window could not be saved." if self.store.chats(1) else ""
+        count = self.store.catch_up()
+        replies = ["A reply" if count == 1 else f"{count} replies"] * bool(count)
+        typed = [f"{'what' if count else 'What'} you last typed or set"] * (not self.conversation.saved)
+        return f"{' and '.join(replies + typed)} could not be saved." if replies or typed else ""
+
     async def close(self) -> bool:
         """False if the worker is still in a step that cannot be stopped. All is saved either way."""
         self.save()
@@ -90,7 +101,17 @@ class Session:
         self.store.close()
         return await in_thread(lambda: self.worker.close(_CLOSING_SECONDS))
 
+    def _caught_up(self) -> None:
+        if not self.store.catch_up():
+            self.alerts.clear("unsaved")
+            self.alerts.clear("saving")
+            self.conversation.save()
+
     def _warn(self, text: str) -> None:
+        topic = "unsaved" if text.startswith(NOT_SAVED) else "store"
+        self._soon(lambda: self.alerts.add(Alert(topic, text, "warning")))
+
+    def _soon(self, work: Callable[[], None]) -> None:
         """From any thread."""
         with contextlib.suppress(RuntimeError):  # The loop has closed.
-            self._loop.call_soon_threadsafe(self.alerts.add, Alert("store", text, "warning"))
+            self._loop.call_soon_threadsafe(work)

@@ -3,12 +3,13 @@
 from math import ceil
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QFontMetricsF, QTextCursor
+from PySide6.QtGui import QFontMetricsF
 from PySide6.QtWidgets import QWidget
 
 from draftlight_app.store import Message
+from draftlight_app.window.chat.attached import FileChips
+from draftlight_app.window.chat.transcript.editor import is_editing, open_editor
 from draftlight_app.window.chat.transcript.row import Row, fit_text
-from draftlight_app.window.kit.text_input import TextInput
 from draftlight_app.window.kit.widgets import (
     STRETCH,
     ElidedLabel,
@@ -39,17 +40,18 @@ class QuestionRow(Row):
         self._text.setAccessibleName("Your message" if message.role == "user" else f"{message.role} message")
         self._text.refresh()
         self._unfold = button("Show all", "flat")
-        self._unfold.clicked.connect(self._show_all)
+        self._unfold.clicked.connect(self.unfold)
         self._edit = IconButton("ph.pencil-simple", "Edit the message, as a new version")
         self._edit.clicked.connect(self.edit)
         self._answer = button("Reply to this")
         self._answer.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click hides it, and would strand the keyboard.
         self._answer.clicked.connect(lambda: session.conversation.regenerate(self.message))
         self._waiting = label("The reply will begin when the model has loaded.", "muted")
-        self._editor: TextInput | None = None
 
-        notes = [f"{file.name} · {len(file.text):,} characters" for file in message.attachments]
-        self._notes = [ElidedLabel(note, "muted") for note in notes + [message.role] * (message.role != "user")]
+        self._files = FileChips(editable=False, columns=1)
+        self._notes: list[QWidget] = [self._files]
+        if message.role != "user":
+            self._notes.append(ElidedLabel(message.role, "muted"))
         self._bubble = frame("bubble")
         self._bubble.setLayout(column(*self._notes, self.body, self._unfold, margins=(_PADDING, 9, _PADDING, 6)))
         tools = column(STRETCH, row(self._branches, self._copy, self._edit, spacing=0, margins=(0, 0, 0, 6)))
@@ -57,13 +59,14 @@ class QuestionRow(Row):
         self._shown.setLayout(row(STRETCH, tools, self._bubble))
         self._layout = column(self._shown, row(self._answer, self._waiting, STRETCH), spacing=0)
         self.setLayout(self._layout)
+        self._files.show_files(message.attachments)
         self._unfold.setVisible(folded)
         self.body.setVisible(bool(message.content))
         set_tab_order(self.body, self._unfold, self._earlier, self._later, self._copy, self._edit, self._answer)
 
     @property
     def in_use(self) -> bool:
-        return self._editor is not None or super().in_use
+        return is_editing(self) or super().in_use
 
     def show_message(self, message: Message, last: bool) -> None:
         super().show_message(message, last)
@@ -84,40 +87,12 @@ class QuestionRow(Row):
             if (layout := box.layout()) is not None:
                 layout.activate()
 
-    def _show_all(self) -> None:
+    def unfold(self) -> None:
+        if self._unfold.isHidden():
+            return
         self._text.source.text = self.message.content
         self._text.redraw()
         self._unfold.hide()
 
     def edit(self) -> None:
-        if self._editor is not None:
-            return
-        self._editor = editor = TextInput("Edit your message", most_lines=12)
-        editor.setPlainText(self.message.content)
-        editor.moveCursor(QTextCursor.MoveOperation.End)
-        cancel, send = button("Cancel"), button("Send", "primary")
-        for signal in (editor.submitted, send.clicked):
-            signal.connect(self._send)
-        for signal in (editor.escaped, cancel.clicked):
-            signal.connect(self._end_edit)
-        editor.resized.connect(self.resized)
-        hint = ElidedLabel("The old version is kept, with its replies.", "muted")
-        self._editing = frame("composer")
-        self._editing.setLayout(column(editor, row(hint, STRETCH, cancel, send), margins=(12, 8, 8, 8)))
-        self._layout.insertWidget(0, self._editing)
-        self._editing.show()
-        editor.setFocus()
-        self._shown.hide()
-        self.resized.emit()
-
-    def _send(self) -> None:
-        if self._editor is not None:
-            self.session.conversation.edit(self.message, self._editor.text())
-
-    def _end_edit(self) -> None:
-        self._editor = None
-        self._shown.show()
-        self.body.setFocus()
-        self._editing.hide()
-        self._editing.deleteLater()
-        self.resized.emit()
+        open_editor(self, self._shown)

@@ -1,0 +1,81 @@
+"""Edits a question with its files, or a reply, in the place of its row."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from PySide6.QtGui import QTextCursor
+from PySide6.QtWidgets import QBoxLayout, QFrame, QWidget
+from shiboken6 import isValid
+
+from draftlight_app.store import Attachment
+from draftlight_app.window.chat.attached import AttachButton, FileChips
+from draftlight_app.window.kit.text_input import TextInput
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, row
+from draftlight_app.window.state.background import spawn
+
+if TYPE_CHECKING:
+    from draftlight_app.window.chat.transcript.row import Row
+
+
+def is_editing(owner: QWidget) -> bool:
+    return any(not editor.isHidden() for editor in owner.findChildren(Editor))
+
+
+def open_editor(owner: "Row", shown: QWidget) -> None:
+    """The editor stands in for `shown`, a widget of the row, until it closes."""
+    if is_editing(owner):
+        return
+    layout = next(box for box in owner.findChildren(QBoxLayout) if box.indexOf(shown) >= 0)
+    editor = Editor(owner, shown)
+    layout.insertWidget(layout.indexOf(shown), editor)
+    editor.show()
+    editor.input.setFocus()
+    shown.hide()
+    owner.resized.emit()
+
+
+class Editor(QFrame):
+    def __init__(self, owner: "Row", shown: QWidget) -> None:
+        super().__init__()
+        self._owner, self._shown = owner, shown
+        reply = owner.message.role == "assistant"
+        self.setProperty("role", "composer")
+        self.input = TextInput("Edit the reply" if reply else "Edit your message", most_lines=12)
+        self.input.setPlainText(owner.message.content)
+        self.input.moveCursor(QTextCursor.MoveOperation.End)
+        self.input.resized.connect(owner.resized)
+        self.files = FileChips(editable=True)
+        self.files.changed.connect(self.files.show_files)
+        cancel, done = button("Cancel"), button("Save" if reply else "Send", "primary")
+        for signal in (self.input.submitted, done.clicked):
+            signal.connect(self._submit)
+        for signal in (self.input.escaped, cancel.clicked):
+            signal.connect(self._close)
+        hint = f"The old version is kept, with its {'rounds' if reply else 'replies'}."
+        tools = row(ElidedLabel(hint, "muted"), STRETCH, cancel, done)
+        if not reply:
+            clip = AttachButton()
+            for signal in (clip.chosen, self.input.files_given):
+                signal.connect(self.attach)
+            tools.insertWidget(0, clip)
+        self.setLayout(column(self.files, self.input, tools, margins=(12, 8, 8, 8)))
+        self.files.show_files(owner.message.attachments)
+
+    def attach(self, paths: list[Path]) -> None:
+        spawn(self._owner.session.context.read(paths, len(self.files.files), self._add))
+
+    def _add(self, file: Attachment) -> None:
+        if isValid(self) and file not in self.files.files:  # The edit may have ended while the file was read.
+            self.files.show_files([*self.files.files, file])
+
+    def _submit(self) -> None:
+        conversation, message = self._owner.session.conversation, self._owner.message
+        if conversation.edit(message, self.input.text(), self.files.files) and message in conversation.messages:
+            self._close()  # Nothing changed. Otherwise the row goes, and the editor with it.
+
+    def _close(self) -> None:
+        self._shown.show()
+        self._owner.body.setFocus()
+        self.hide()
+        self.deleteLater()
+        self._owner.resized.emit()
