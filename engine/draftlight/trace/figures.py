@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from draftlight.trace.events import Event, Finished, Round, Verdict
 
 _CLEAR_GAIN = 1.5
+_NEGLIGIBLE_SHARE = 0.05
 
 
 @dataclass
@@ -21,7 +22,10 @@ class Figures:
     seconds: float = 0.0
     """Decoding time, without the prompt."""
     plain_seconds: float | None = 0.0
-    """What plain decoding would have taken for the same tokens; None if a round had no estimate."""
+    """What plain decoding would have taken for the same tokens; None if a round had no estimate.
+
+    It is the sum over the rounds, so it agrees with each of them, and does not change when the reply ends.
+    """
     time_to_first_token: float | None = None
     gaps: list[float] = field(default_factory=list)
     """Seconds between one update and the next."""
@@ -34,7 +38,7 @@ class Figures:
             self._add_round(event)
         elif isinstance(event, Finished):
             self.time_to_first_token = event.time_to_first_token
-            if event.plain_seconds is not None:
+            if self.plain_seconds is None and event.plain_seconds is not None:
                 self.plain_seconds = event.plain_seconds * self.tokens
 
     def _add_round(self, round_: Round) -> None:
@@ -44,10 +48,8 @@ class Figures:
         self.check_seconds += round_.check_seconds
         self.gaps.append(round_.seconds)
         self.seconds += round_.seconds
-        if round_.plain_seconds is None:
-            self.plain_seconds = None
-        elif self.plain_seconds is not None:
-            self.plain_seconds += round_.plain_seconds * len(round_.tokens)
+        cost = self.plain_cost(round_)
+        self.plain_seconds = None if cost is None or self.plain_seconds is None else self.plain_seconds + cost
         for place, guess in enumerate(round_.guesses):
             if place == len(self.drafted_at):
                 self.drafted_at.append(0)
@@ -56,6 +58,16 @@ class Figures:
             self.drafted_at[place] += 1
             self.accepted_at[place] += guess.verdict is Verdict.ACCEPTED
             setattr(self, guess.verdict, getattr(self, guess.verdict) + 1)
+
+    @staticmethod
+    def plain_cost(round_: Round) -> float | None:
+        """The seconds that plain decoding needs for a round's tokens. Every estimate is a sum of these.
+
+        A pass over one token costs no more than the round's own check, so an estimate above that is out of date.
+        """
+        if round_.plain_seconds is None:
+            return None
+        return len(round_.tokens) * min(round_.plain_seconds, round_.check_seconds or round_.plain_seconds)
 
     @property
     def tokens_per_second(self) -> float | None:
@@ -78,6 +90,17 @@ class Figures:
         """An estimate of the speed over plain decoding. It may be below 1."""
         return self.plain_seconds / self.seconds if self.plain_seconds and self.seconds else None
 
+    @property
+    def speculated(self) -> bool:
+        """False for a plain reply: no guess was checked, and next to no time went into guessing."""
+        return self.drafted > 0 or self.draft_seconds > _NEGLIGIBLE_SHARE * self.seconds
+
+    @property
+    def comparison(self) -> str:
+        """The estimated speed-up in words. Empty for a plain reply, which would be held against itself."""
+        shown = self.speculated and self.speedup is not None
+        return f"about {self.speedup:.2f}× as fast as without guessing" if shown else ""
+
     def gap(self, share: float) -> float | None:
         """The gap between updates that this share of all gaps stays within: 0.5 for the median."""
         return sorted(self.gaps)[min(int(share * len(self.gaps)), len(self.gaps) - 1)] if self.gaps else None
@@ -87,7 +110,7 @@ class Figures:
         """One sentence on what held the speed-up back most."""
         if self.speedup is None or self.plain_seconds is None:
             return ""
-        if not self.drafted and self.draft_seconds < 0.05 * self.seconds:
+        if not self.speculated:
             return "Nothing was drafted, so this is plain speed."
         one_pass = self.plain_seconds / self.tokens
         drafting = self.draft_seconds / self.rounds / one_pass

@@ -1,12 +1,12 @@
 """The words and figures that go with a reply, a load and a runner."""
 
-from statistics import fmean
 from typing import NamedTuple
 
 from draftlight import EngineInfo, Progress, Reason, Trace
 from draftlight.models import short_name
 from draftlight_app.store import Message, Status
-from draftlight_app.window.state.definitions import FIGURES, count, decimal, duration, percent
+from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, duration, percent
+from draftlight_app.window.state.moves import Stretches
 
 _RUNNERS = {"cpu": "Tuned CPU runner", "cuda": "CUDA runner", "transformers": "transformers runner"}
 _ENDINGS = {
@@ -24,30 +24,32 @@ class Figure(NamedTuple):
 
 def figures_of(trace: Trace) -> dict[str, Figure]:
     figures = trace.figures
-    kept = f"{figures.accepted:,} of {figures.drafted:,} accepted ({percent(figures.acceptance_rate)})"
+    kept = f"{figures.accepted:,} of {figures.drafted:,} guesses accepted ({percent(figures.acceptance_rate)})"
     fates = (
         f"{figures.drafted:,} drafted: {figures.accepted:,} accepted, "
         + (f"{figures.tolerated:,} tolerated, " if figures.tolerated else "")
         + f"{figures.rejected:,} rejected, {figures.discarded:,} discarded. "
         + f"{count(figures.tokens - figures.accepted - figures.tolerated, 'token')} from the target."
     )
+    per_round = f"{decimal(figures.tokens_per_round)} tokens per round" if figures.drafted else ""
     return {
         "speed": Figure(f"{decimal(figures.tokens_per_second)} tokens/s", FIGURES["speed"]),
-        "speedup": Figure(
-            f"est. {decimal(figures.speedup, 2, '×')} plain", f"{FIGURES['speedup']}\n\n{figures.explanation}".strip()
-        ),
-        "acceptance": Figure(kept if figures.drafted else "nothing drafted", f"{FIGURES['acceptance']}\n\n{fates}"),
-        "tokens_per_round": Figure(f"{decimal(figures.tokens_per_round)} a round", FIGURES["tokens_per_round"]),
-        "first_token": Figure(f"first token {duration(figures.time_to_first_token)}", FIGURES["first_token"]),
+        "speedup": Figure(figures.comparison, f"{FIGURES['speedup']}\n\n{figures.explanation}".strip()),
+        "acceptance": Figure(kept if figures.drafted else "no guesses", f"{FIGURES['acceptance']}\n\n{fates}"),
+        "tokens_per_round": Figure(per_round, FIGURES["tokens_per_round"]),
+        "first_token": Figure(f"first token after {duration(figures.time_to_first_token)}", FIGURES["first_token"]),
     }
 
 
-def auto_choices(trace: Trace | None) -> tuple[float | None, float | None]:
-    """The draft length and threshold that Auto chose, as means over the last few rounds."""
-    rounds = trace.rounds[-8:] if trace else []
-    lengths = [r.settings.draft_max for r in rounds if r.auto_length and r.settings.draft_max is not None]
-    thresholds = [r.settings.draft_p_min for r in rounds if r.auto_threshold and r.settings.draft_p_min is not None]
-    return fmean(lengths) if lengths else None, fmean(thresholds) if thresholds else None
+def made_by(trace: Trace) -> str:
+    """The models and the draft settings behind a reply."""
+    stretches = Stretches(trace)
+    drafting = [stretch.values for stretch in stretches.all if stretch.values["draft_max"] != 0]
+    drafters = [short_name(trace.draft)] if trace.draft and drafting else []
+    drafters += ["lookup"] * any(values["lookup"] for values in drafting)
+    if not drafters:
+        return f"{short_name(trace.model)}, without guessing"
+    return f"{short_name(trace.model)}, with guesses from {' and '.join(drafters)} · {stretches.name}"
 
 
 def summary_of(message: Message, trace: Trace | None, last: bool) -> Figure:
@@ -55,16 +57,16 @@ def summary_of(message: Message, trace: Trace | None, last: bool) -> Figure:
     if trace is None or not trace.figures.tokens:
         return Figure(short_name(message.model), message.model)
     figures, end = trace.figures, trace.finished
-    gain = f"An estimated {figures.speedup:.2f}× plain. {figures.explanation}" if figures.speedup else ""
+    brief = f"{capital(figures.comparison)}." if figures.comparison else ""
+    gain = f"{brief} {figures.explanation}" if brief else ""
     details = [
-        f"{count(figures.tokens, 'token')} at {decimal(figures.tokens_per_second)} a second. {gain}",
+        f"{count(figures.tokens, 'token')} at {decimal(figures.tokens_per_second)} a second. {gain}".strip(),
         f"Target: {trace.model}",
         f"Draft: {trace.draft or 'none'}",
         f"Temperature {trace.settings.temperature:g}, seed {trace.rounds[0].settings.seed}",
         *([f"Prompt: {count(end.prompt_tokens, 'token')}, of which {end.cached_tokens:,} were cached"] if end else []),
     ]
-    brief = f"est. {figures.speedup:.2f}× plain" if figures.speedup else ""
-    return Figure((gain if last else brief) or short_name(trace.model), "\n".join(details))
+    return Figure(f"{made_by(trace)}\n{gain if last else brief}".strip(), "\n".join(details))
 
 
 def remarks_on(message: Message, trace: Trace | None, live: bool) -> list[str]:

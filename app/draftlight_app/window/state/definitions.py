@@ -3,9 +3,15 @@
 FIGURES = {
     "speed": "Tokens of the reply, divided by the time spent decoding them. Reading the prompt is not counted.",
     "plain_speed": "Tokens a second of the target alone, estimated from one-token passes timed on this machine.",
-    "speedup": "Speed divided by the estimated speed of plain decoding. Below 1, speculation cost more than it saved.",
+    "speedup": (
+        "An estimate: this reply's speed divided by that of plain decoding, in which the target writes every token "
+        "itself. Below 1, guessing cost more than it saved. A race measures it."
+    ),
     "acceptance": "Accepted guesses, as a share of all that were drafted. Discarded guesses count as not accepted.",
-    "tokens_per_round": "Tokens that one pass of the target gave, on average. Plain decoding gives exactly 1.",
+    "tokens_per_round": (
+        "In a round the target checks a few guesses at once. This is how many tokens that added to the reply, on "
+        "average. Without guessing it is exactly 1."
+    ),
     "first_token": "The time from sending the prompt to the first token of the reply.",
     "tokens": "Tokens in the reply, with the one that ends it.",
     "rounds": "Passes of the target. Each checks one draft.",
@@ -17,6 +23,15 @@ FIGURES = {
     "plain_cost": "The estimated time that plain decoding needs for the same tokens, at one pass each.",
     "yield": "The tokens that the round added: its accepted guesses, and one from the target.",
     "slider": "A draft setting changed before this round. What Auto chooses by itself is not marked.",
+    "auto": (
+        "At the far left of the track, Auto chooses anew for each round. The triangle marks its mean choice over the "
+        "last eight rounds in which it chose."
+    ),
+    "move": (
+        "Both speeds were measured, but on different text, and some text is easier to guess. For a fair comparison, "
+        "run the reply again with the same seed."
+    ),
+    "run_again": "Write this reply again under the sliders as they stand now, and compare the speeds in a table.",
     "q": "q: the probability that the draft model gave this token. A lookup guess has none.",
     "p": "p: the probability that the target gave this token. It never judges a discarded guess.",
     "confidence": (
@@ -46,8 +61,8 @@ FIGURES = {
         "line, or press Left and Right."
     ),
     "split": (
-        "The judged guesses of the draft model on each side of the line. Those that the threshold dropped during this "
-        "reply were never judged, so they are not counted."
+        "Only a guess of the draft model has a confidence, and only one that the target judged can be right or wrong. "
+        "Guesses that the threshold dropped during this reply were never offered, so no figure counts them."
     ),
     "race_speedup": "The right lane's tokens a second divided by the left lane's. Both were measured, one at a time.",
     "race_tokens": "Each token of the two replies compared by id, in order.",
@@ -81,6 +96,10 @@ def duration(seconds: float | None) -> str:
 
 def decimal(value: float | None, places: int = 1, unit: str = "") -> str:
     return NONE if value is None else f"{value:.{places}f}{unit}"
+
+
+def capital(text: str) -> str:
+    return text[:1].upper() + text[1:]
 
 
 def count(number: int, noun: str) -> str:

@@ -10,8 +10,7 @@ from draftlight.measure import tuned_settings
 from draftlight_app.store import Preferences
 from draftlight_app.window.state.alerts import Alerts
 from draftlight_app.window.state.hook import Hook
-
-_DEFAULTS = {name: getattr(Settings(), name) for name in DRAFT_SETTINGS}
+from draftlight_app.window.state.moves import USUAL
 
 
 class Drafting:
@@ -22,7 +21,7 @@ class Drafting:
         self._pair = ""
         self._tuned: dict[str, Any] = {}
         self._moved: dict[str, Any] = {}
-        self.values: dict[str, Any] = _DEFAULTS | self._first
+        self.values: dict[str, Any] = USUAL | self._first
         """Replaced, never changed: the worker's thread reads it once a round."""
         self.changed: Hook[[]] = Hook()
 
@@ -49,7 +48,7 @@ class Drafting:
         match self._preferences.get("window.drafting", dict[str, Any]()).get(pair):
             case {"tuned": self._tuned, "moved": dict(moved)} if _valid(moved):
                 self._moved = moved
-        self.values = _DEFAULTS | self._tuned | self._moved | self._first
+        self.values = USUAL | self._tuned | self._moved | self._first
         self._first = {}
         self.changed.emit()
 

@@ -28,13 +28,19 @@ async def test_guesses_are_pending_and_then_get_their_verdicts_and_counts(app):
         (" c", Mark.TARGET),
     ]
     # Three tokens in 0.14 s, where plain takes 0.1 s each.
-    figures = ["21.4 tokens/s", "est. 2.14× plain", "2 of 4 accepted (50%)", "3.0 a round", "first token 250 ms"]
+    figures = [
+        "21.4 tokens/s",
+        "about 2.14× as fast as without guessing",
+        "2 of 4 guesses accepted (50%)",
+        "3.0 tokens per round",
+        "first token after 250 ms",
+    ]
     assert labels(app.chat.figures).split("\n") == figures
     assert (
         "2 accepted, 1 rejected, 1 discarded. 1 token from the target"
         in app.chat.figures.labels["acceptance"].toolTip()
     )
-    assert "An estimated 2.14× plain. A round gave 3.0 tokens" in labels(app.row())
+    assert "About 2.14× as fast as without guessing. A round gave 3.0 tokens" in labels(app.row())
     app.do("Token View")
     assert marked(app.row().body) == [("A b", Mark.ACCEPTED), (" c", Mark.TARGET)]
 
@@ -42,7 +48,7 @@ async def test_guesses_are_pending_and_then_get_their_verdicts_and_counts(app):
 async def test_a_reply_without_drafts_has_no_rate(app):
     await app.start([make_round(0, ["Plain"])])
     await app.ask()
-    assert "nothing drafted" in labels(app.chat.figures)
+    assert "no guesses" in labels(app.chat.figures)
 
 
 async def test_sliders_act_on_the_next_round_and_auto_shows_its_choice(app):

@@ -4,12 +4,13 @@ import pytest
 from PySide6.QtCore import Qt
 
 from draftlight import Settings
-from support.scripted import make_round, make_trace
+from draftlight_app.window.state.moves import auto_choices
+from support.scripted import USED, make_round, make_trace
 
 
 def test_the_figures_and_the_speed_over_the_reply(bench):
     page = bench.open("charts")
-    assert [value.text() for value in page.figures.values.values()] == ["16.0", "10.0", "1.60×", "57%"]
+    assert [value.text() for value in page.figures.values.values()] == ["16.0", "≈ 10.0", "≈ 1.60×", "57%"]
     assert list(page.speed.so_far.xData) == [3, 6, 7, 8]
     assert list(page.speed.so_far.yData) == pytest.approx([3 / 0.15, 6 / 0.275, 7 / 0.375, 16])
     assert list(page.speed.plain.yData) == pytest.approx([10] * 4)
@@ -67,3 +68,29 @@ def test_keys_move_the_threshold_within_its_range(bench, qtbot):
 def test_under_auto_the_line_shows_what_the_reply_used(bench):
     bench.panel.show_settings(Settings())
     assert [note.text for note in bench.open("charts").confidence.notes] == ["‹ Auto 0.30 ›"]
+
+
+def test_the_line_and_the_slider_take_autos_threshold_from_the_same_rounds(bench):
+    settings = [replace(USED, draft_p_min=value) for value in (0.22, 0.34)]
+    trace = make_trace([make_round(at, ["a"], settings=each, auto_threshold=True) for at, each in enumerate(settings)])
+    bench.panel.show_trace(trace)
+    bench.panel.show_settings(Settings())
+    assert bench.open("charts").confidence.threshold == auto_choices(trace)[1] == 0.28
+
+
+def test_the_confidence_chart_accounts_for_every_guess_of_the_reply(bench):
+    text = bench.open("charts").split.text()
+    assert "counts 5 of the reply's 7 guesses, and leaves out 1 discarded unjudged and 1 from lookup." in text
+
+
+def test_a_slider_move_is_marked_with_the_speed_on_each_side(bench):
+    chart = bench.open("charts").speed
+    assert list(chart.moves.xData) == [6, 6]
+    assert [(note.x, note.text) for note in chart.notes] == [(3, "21.8"), (7, "8.9")]
+    assert chart.describe(6, 1).startswith("Draft length 4 → 2: 21.8 tokens/s before, 8.9 since.")
+
+
+def test_a_plain_reply_shows_no_estimate(bench):
+    bench.panel.show_trace(make_trace([make_round(0, ["a"], seconds=0.11)]))
+    assert [value.text() for value in bench.open("charts").figures.values.values()] == ["9.1", "–", "–", "–"]
+    assert "Plain" not in bench.open("inspect").timeline.bars.describe(1, 0)

@@ -1,3 +1,4 @@
+from dataclasses import replace
 from html.parser import HTMLParser
 
 import pytest
@@ -6,7 +7,7 @@ from PySide6.QtWidgets import QFileDialog, QMessageBox
 from draftlight import DraftlightError, read_trace
 from draftlight_app.window.insight.common.html_export import reply_html, write_html
 from support.qt import until
-from support.scripted import make_round, make_trace
+from support.scripted import USED, make_round, make_trace
 from support.worked_reply import worked_trace
 
 HOSTILE = "\"'><script>alert(1)</script><img src=//x onerror=y>$title"
@@ -46,11 +47,19 @@ def test_the_page_marks_every_token_and_gives_the_figures():
         (" on", "accepted"),
         (" the", "accepted"),
         (" mat", "target"),
-        ("</b>", "rejected"),
+        ("</b>", "rejected lookup"),
         ("<script>", "target"),
         (".", "target"),
     ]
-    assert {"16.0", "1.60×", "57%", "accepted: 4 of 7", "2.00", "250 ms"} <= set(page.texts)
+    assert {"16.0", "≈ 1.60×", "57%", "4 of 7 guesses accepted", "2.0", "250 ms", "from lookup"} <= set(page.texts)
+    about = "target, with guesses from draft and lookup · draft length 4, threshold 0.30; then draft length 2, "
+    assert any(text.startswith(about) for text in page.texts)
+
+
+def test_a_plain_page_names_no_draft_and_gives_no_estimate():
+    text = " ".join(Page(reply_html(make_trace([make_round(0, ["a"], settings=replace(USED, draft_max=0))]))).texts)
+    assert "target, without guessing ·" in text
+    assert "×" not in text
 
 
 def test_text_stays_text_and_the_page_needs_nothing_else():

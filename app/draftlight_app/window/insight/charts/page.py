@@ -11,8 +11,9 @@ from draftlight_app.window.insight.common.parts import MARGINS, FigureRow, KeyEn
 from draftlight_app.window.insight.common.plot import ABOVE, BELOW, Note, Plot, blend, even_ticks, highest, pen
 from draftlight_app.window.insight.common.series import Series
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import column, row, tip
-from draftlight_app.window.state.definitions import FIGURES, count, decimal, percent
+from draftlight_app.window.kit.widgets import column, tip
+from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, percent
+from draftlight_app.window.state.moves import auto_choices
 
 _SHARES = [(0.0, "0%"), (0.5, "50%"), (1.0, "100%")]
 _GRIP = 10  # Pixels on each side of the threshold line.
@@ -28,7 +29,7 @@ class _Chart(Plot):
 class SpeedChart(_Chart):
     def __init__(self) -> None:
         super().__init__("Speed over the reply", "speed_chart", "token of the reply", "tokens/s")
-        self.plain, self.recent, self.so_far = (self.add_curve() for _ in range(3))
+        self.plain, self.recent, self.so_far, self.moves = (self.add_curve() for _ in range(4))
 
     def draw(self) -> None:
         speeds, colours, ratio = self.series.speeds(), theme().colours, self.devicePixelRatio()
@@ -38,9 +39,22 @@ class SpeedChart(_Chart):
             (self.so_far, speeds.so_far, pen(colours.accent, 2 * ratio)),
         ):
             curve.setData(speeds.tokens, values, pen=line, connect="finite", antialias=True)
-        top = 1.1 * highest(speeds.plain, speeds.recent, speeds.so_far) or 10
-        end = max(self.series.trace.figures.tokens, 10)
+        moves, end = self.series.stretches.moves, max(self.series.trace.figures.tokens, 10)
+        top = (1.3 if moves else 1.1) * highest(speeds.plain, speeds.recent, speeds.so_far) or 10
+        places = [move.since.tokens_before for move in moves]
+        dotted = pen(colours.rejected, 1.5 * ratio, Qt.PenStyle.DotLine)
+        self.moves.setData(np.repeat(places, 2), np.tile([0.0, top], len(moves)), pen=dotted, connect="pairs")
+        least = 3.5 * theme().font_size * end / max(self.area.width(), 1)  # Tokens that a number takes up.
+        self.notes = [
+            Note(each.tokens_before + each.tokens / 2, top, decimal(each.speed), colours.text, BELOW, True)
+            for each in self.series.stretches.settled
+            if moves and each.tokens >= least
+        ]
         self.frame((0, end), (0, top), even_ticks(0, end, 6, 1), even_ticks(0, top, 4))
+
+    def describe(self, x: float, y: float) -> str:
+        move = min(self.series.stretches.moves, key=lambda move: abs(move.since.tokens_before - x), default=None)
+        return f"{capital(move.changed)}: {move.speeds}.\n{FIGURES['move']}" if move else ""
 
 
 class PositionChart(_Chart):
@@ -146,7 +160,7 @@ class ChartsPage(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.figures = FigureRow(
-            {"speed": "tokens/s", "plain_speed": "plain, est.", "speedup": "speed-up, est.", "acceptance": "accepted"}
+            {"speed": "tokens/s", "plain_speed": "without guessing", "speedup": "as fast", "acceptance": "accepted"}
         )
         self.speed, self.position, self.confidence = SpeedChart(), PositionChart(), ConfidenceChart()
         self.explanation, self.split = paragraph(1, "muted"), paragraph(2, "muted")
@@ -159,11 +173,12 @@ class ChartsPage(QWidget):
                 KeyEntry("so far", "speed", "line", lambda colours: colours.accent),
                 KeyEntry("recent", "speed_chart", "line", lambda colours: blend(colours.window, colours.accent, 0.45)),
                 KeyEntry("plain", "plain_speed", "dashes", lambda colours: colours.text),
+                KeyEntry("slider moved", "slider", "dashes", lambda colours: colours.rejected),
             ]
         )
         layout = column(
             column(self.figures, self.explanation, spacing=2),
-            column(row(heading("Speed", "speed_chart"), None, key), self.speed, spacing=0),
+            column(heading("Speed", "speed_chart"), key, self.speed, spacing=0),
             column(heading("Acceptance by position", "position_chart"), self.position, spacing=0),
             column(heading("Acceptance by confidence", "confidence_chart"), self.confidence, self.split, spacing=0),
             margins=MARGINS,
@@ -174,11 +189,12 @@ class ChartsPage(QWidget):
 
     def show_series(self, series: Series, settings: Settings | None = None) -> None:
         figures = series.trace.figures
+        estimates = {}
+        if figures.comparison and figures.plain_seconds:
+            plain = figures.tokens / figures.plain_seconds
+            estimates = {"plain_speed": f"≈ {decimal(plain)}", "speedup": f"≈ {decimal(figures.speedup, 2, '×')}"}
         self.figures.show_values(
-            speed=decimal(figures.tokens_per_second),
-            plain_speed=decimal(figures.tokens / figures.plain_seconds if figures.plain_seconds else None),
-            speedup=decimal(figures.speedup, 2, "×"),
-            acceptance=percent(figures.acceptance_rate),
+            speed=decimal(figures.tokens_per_second), acceptance=percent(figures.acceptance_rate), **estimates
         )
         self.explanation.setText(figures.explanation if series.count else "Send a message to fill these charts.")
         self.speed.series = self.position.series = self.confidence.series = series
@@ -187,14 +203,15 @@ class ChartsPage(QWidget):
         self.show_settings(settings)
 
     def show_settings(self, settings: Settings | None) -> None:
-        """The line stands at the slider's threshold. Without a slider, or under Auto, at the reply's latest."""
+        """The line stands at the slider's threshold. Without a slider, or under Auto, at the reply's own."""
         chart = self.confidence
         if not chart.dragging:
             series = chart.series
             last = series.trace.rounds[series.numbers[-1]] if series.count else None
             wanted = settings.draft_p_min if settings else None
             chart.automatic = wanted is None and (settings is not None or last is None or last.auto_threshold)
-            chart.threshold = wanted if wanted is not None else (last and last.settings.draft_p_min) or 0.0
+            candidates = (wanted, auto_choices(series.trace)[1], last.settings.draft_p_min if last else None, 0.0)
+            chart.threshold = next(value for value in candidates if value is not None)
         chart.draw()
         self._explain_split()
 
@@ -205,5 +222,12 @@ class ChartsPage(QWidget):
             f"{accepted} of {judged} accepted ({percent(accepted / judged)})" if judged else "no guesses"
             for accepted, judged in (below, above)
         ]
-        text = f"Below {threshold:.2f}: {sides[0]}. From there up: {sides[1]}. Drag the line to move the threshold."
-        self.split.setText(text if below[1] + above[1] else "The target has judged no guess of a draft model yet.")
+        figures, judged = self.confidence.series.trace.figures, below[1] + above[1]
+        from_lookup = figures.drafted - figures.discarded - judged
+        left_out = {"discarded unjudged": figures.discarded, "from lookup": from_lookup}
+        others = " and ".join(f"{number:,} {kind}" for kind, number in left_out.items() if number)
+        text = f"Below {threshold:.2f}: {sides[0]}. From there up: {sides[1]}."
+        if others:
+            text += f" This counts {judged:,} of the reply's {figures.drafted:,} guesses, and leaves out {others}."
+        text += " Drag the line to move the threshold."
+        self.split.setText(text if judged else "The target has judged no guess of a draft model yet.")

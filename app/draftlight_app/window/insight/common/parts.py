@@ -8,8 +8,9 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPaintEvent
 from PySide6.QtWidgets import QComboBox, QLabel, QScrollArea, QSizePolicy, QWidget
 
 from draftlight_app.window.insight.common.plot import pen, small_font
+from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.theme import Colours, reading_font, theme
-from draftlight_app.window.kit.widgets import ElidedLabel, column, label, row, tip
+from draftlight_app.window.kit.widgets import column, label, tip
 from draftlight_app.window.state.definitions import FIGURES, NONE
 from draftlight_app.window.state.marks import Mark
 
@@ -18,7 +19,7 @@ Shape = Literal["box", "line", "dashes", "outline"]
 
 
 def heading(text: str, key: str = "") -> QLabel:
-    widget = label(text, "heading")
+    widget = label(text, "heading", wrap=True)
     widget.setToolTip(tip(FIGURES[key]) if key else "")
     return widget
 
@@ -72,17 +73,16 @@ class FigureRow(QWidget):
 
     def __init__(self, names: Mapping[str, str]) -> None:
         super().__init__()
-        self._names = names
-        self.values = {key: ElidedLabel(NONE, "heading") for key in names}
+        self.values = {key: label(NONE, "heading") for key in names}
         cells = []
         for key, value in self.values.items():
             cell = QWidget()
             cell.setToolTip(tip(FIGURES[key]))
-            cell.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
-            cell.setLayout(column(value, ElidedLabel(names[key], "muted"), spacing=0))
+            cell.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
+            cell.setLayout(column(value, label(names[key], "muted"), spacing=0))
             value.setAccessibleDescription(f"{names[key]}. {FIGURES[key]}")
             cells.append(cell)
-        self.setLayout(row(*cells, spacing=4))
+        self.setLayout(flow(*cells, spacing=10))
 
     def show_values(self, **values: str) -> None:
         for key, widget in self.values.items():
@@ -121,8 +121,7 @@ class KeyEntry(QWidget):
 
 def key_row(entries: Iterable[KeyEntry]) -> QWidget:
     widget = QWidget()
-    widget.setLayout(row(*entries, None, spacing=8))
-    widget.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Fixed)
+    widget.setLayout(flow(*entries, spacing=8))
     return widget
 
 

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight import Round, Trace, Verdict
-from draftlight_app.window.state.definitions import setting
+from draftlight import Figures, Round, Trace, Verdict
+from draftlight_app.window.state.definitions import capital
+from draftlight_app.window.state.moves import Stretches
 
 Floats = NDArray[np.float64]
 
 CONFIDENCE_GROUPS = 10
 _RECENT_ROUNDS, _MOST_POINTS = 5, 120
-_SLIDERS = ("Draft length", "Threshold", "Minimum draft", "Lookup", "Leniency")
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,9 @@ class Series:
         """Rounds with tokens. A last round that only releases held text has no bar."""
         self.numbers: list[int] = []
         """Each bar's index in `trace.rounds`."""
-        self.moves: dict[int, str] = {}
-        """By bar: how the draft settings changed before it."""
+        self.stretches = Stretches(trace)
         self._read = 0
-        self._table = np.empty((5, 64))  # tokens, drafting, checking, seconds, plain seconds a token; by bar
-        self._sliders: tuple[object, ...] | None = None
+        self._table = np.empty((5, 64))  # tokens, drafting, checking, seconds, plain seconds; by bar
         self._judged: list[float] = []
         self._accepted: list[float] = []
         """Confidences, in rising order."""
@@ -81,15 +79,13 @@ class Series:
 
     @property
     def plain(self) -> Floats:
-        """Seconds that plain decoding needs for each round's tokens; NaN without an estimate."""
-        costs = self.tokens * self._table[4, : self.count]
-        mean = self.trace.finished.plain_seconds if self.trace.finished else None
-        if not mean or not self.count:
-            return costs
-        # The ending has the better estimate. The rounds still show how the cost grew with the context.
-        costs = np.where(np.isnan(costs), self.tokens * mean, costs)
-        scaled: Floats = costs * (mean * self.tokens.sum() / costs.sum())
-        return scaled
+        """Seconds that plain decoding needs for each round's tokens; NaN without an estimate, or in a plain reply."""
+        return self._table[4, : self.count] if self.trace.figures.speculated else np.full(self.count, np.nan)
+
+    @property
+    def moves(self) -> dict[int, str]:
+        """By bar: how the draft settings changed before it."""
+        return {self.bar_of(move.since.first_round): capital(move.changed) for move in self.stretches.moves}
 
     def speeds(self) -> Speeds:
         tokens, seconds = (np.concatenate([[0], np.cumsum(row)]) for row in (self.tokens, self.seconds))
@@ -120,16 +116,8 @@ class Series:
             round_.draft_seconds,
             round_.check_seconds,
             round_.seconds,
-            round_.plain_seconds or np.nan,
+            Figures.plain_cost(round_) or np.nan,
         )
-        sliders = _sliders(round_)
-        if self._sliders is not None and sliders != self._sliders:
-            self.moves[self.count] = ", ".join(
-                f"{name} {setting(old)} → {setting(new)}"
-                for name, old, new in zip(_SLIDERS, self._sliders, sliders, strict=True)
-                if old != new
-            )
-        self._sliders = sliders
         self.numbers.append(number)
         self.count += 1
         for guess in round_.guesses:
@@ -141,9 +129,3 @@ class Series:
                 if guess.verdict is Verdict.ACCEPTED:
                     group[1] += 1
                     insort(self._accepted, guess.confidence)
-
-
-def _sliders(round_: Round) -> tuple[object, ...]:
-    used = round_.settings
-    length = None if round_.auto_length else used.draft_max
-    return length, None if round_.auto_threshold else used.draft_p_min, used.draft_min, used.lookup, used.leniency

@@ -27,13 +27,13 @@ def _checking(colours: Colours) -> QColor:
 
 
 def describe_round(series: Series, bar: int) -> str:
-    plain = float(series.plain[bar])
+    plain, moves = float(series.plain[bar]), series.moves
     text = (
         f"Round {series.numbers[bar] + 1}: {count(int(series.tokens[bar]), 'token')} in {duration(series.seconds[bar])}"
         f" (drafting {duration(series.drafting[bar])}, checking {duration(series.checking[bar])})."
     )
-    text += "" if np.isnan(plain) else f" Plain needs {duration(plain)}."
-    return f"{text} {series.moves[bar]}." if bar in series.moves else text
+    text += "" if np.isnan(plain) else f" Plain decoding needs about {duration(plain)}."
+    return f"{text} {moves[bar]}." if bar in moves else text
 
 
 class RoundBars(Plot):
@@ -134,9 +134,9 @@ class Timeline(QWidget):
         self.figures = FigureRow(
             {
                 "rounds": "rounds",
-                "tokens_per_round": "tokens a round",
-                "median_gap": "median gap",
-                "worst_gap": "99th pct. gap",
+                "tokens_per_round": "tokens per round",
+                "median_gap": "usual wait",
+                "worst_gap": "long wait",
             }
         )
         self._following = True
@@ -156,7 +156,7 @@ class Timeline(QWidget):
                 KeyEntry("checking", "checking", "box", _checking),
                 KeyEntry("other", "other", "box", lambda colours: colours.border),
                 KeyEntry("plain cost", "plain_cost", "line", lambda colours: colours.text),
-                KeyEntry("slider", "slider", "dashes", lambda colours: colours.rejected),
+                KeyEntry("slider moved", "slider", "dashes", lambda colours: colours.rejected),
             ]
         )
         title = row(heading("Timeline", "rounds"), None, wider, closer, spacing=0)
@@ -172,7 +172,7 @@ class Timeline(QWidget):
         self._drawn, figures = state, series.trace.figures
         self.figures.show_values(
             rounds=f"{figures.rounds:,}",
-            tokens_per_round=decimal(figures.tokens_per_round, 2),
+            tokens_per_round=decimal(figures.tokens_per_round),
             median_gap=duration(figures.gap(0.5)),
             worst_gap=duration(figures.gap(0.99)),
         )

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum
 
-from draftlight import Drafted, Round, Source, Trace, Verdict
+from draftlight import Drafted, Figures, Round, Source, Trace, Verdict
 from draftlight_app.window.state.definitions import count, duration
 from draftlight_app.window.state.token_facts import kept_count, quoted
 
@@ -112,6 +112,6 @@ def _commit(round_: Round) -> str:
     if not round_.tokens:
         return "The reply was stopped, and the text that was held back is released."
     text = f"The reply gains {count(len(round_.tokens), 'token')} in {duration(round_.seconds)}."
-    if round_.plain_seconds:
-        text += f" Plain decoding needs about {duration(round_.plain_seconds * len(round_.tokens))} for that."
+    if round_.guesses and (plain := Figures.plain_cost(round_)):
+        text += f" Plain decoding needs about {duration(plain)} for that."
     return text
