@@ -1,6 +1,7 @@
 """The benchmark and the tuner. Importing this package imports no torch, transformers or Numba."""
 
 from draftlight.measure.benchmark import bench
+from draftlight.measure.busy import LoadMeter
 from draftlight.measure.cells import Cell, Tuning, llama_server_flags, save_tuning, vllm_config
 from draftlight.measure.llama_cpp import LlamaCpp
 from draftlight.measure.questions import BUILT_IN, Question, spread
@@ -8,7 +9,7 @@ from draftlight.measure.report import Ratio, Report, Row
 from draftlight.measure.saved import TUNED, delete_preset, presets, save_preset, tuned_draft, tuned_settings
 from draftlight.measure.stock import Transformers
 from draftlight.measure.synthetic import SHAPES, check_gpu, run_synthetic
-from draftlight.measure.tuner import TUNING_PROMPTS, tune
+from draftlight.measure.tuner import TUNING_PROMPTS, measure_cell, tune
 
 __all__ = [
     "BUILT_IN",
@@ -17,6 +18,7 @@ __all__ = [
     "TUNING_PROMPTS",
     "Cell",
     "LlamaCpp",
+    "LoadMeter",
     "Question",
     "Ratio",
     "Report",
@@ -27,6 +29,7 @@ __all__ = [
     "check_gpu",
     "delete_preset",
     "llama_server_flags",
+    "measure_cell",
     "presets",
     "run_synthetic",
     "save_preset",

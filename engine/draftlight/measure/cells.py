@@ -1,11 +1,14 @@
 """What the tuner found, and the same settings in the words of other programs."""
 
 import re
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Literal
 
 from draftlight.measure.saved import TUNED, save_preset
+from draftlight.trace.settings import Settings
 
+Standing = Literal["faster", "tied", "slower"]
+_STANDINGS = {"faster": "faster than Auto", "tied": "tied with Auto", "slower": "slower than Auto"}
 _PEER_LENGTH = 4
 """Other programs have no automatic pacing. This length stands in where a cell has none."""
 
@@ -19,12 +22,27 @@ class Cell:
     draft_max: int | None
     draft_p_min: float | None
     predicted: float | None = None
+    """Scaled to agree with the cells that were measured."""
     measured: float | None = None
     """Like `predicted`, in tokens a second."""
+    runs: tuple[float, ...] = ()
+    """The speed-up over plain decoding in each run over the prompts."""
+    standing: Standing | None = None
+    """Against Auto, in the last race that both ran."""
+    unscaled: float = 1.0
+    """The speed-up that was predicted before anything was measured."""
 
     @property
     def speed(self) -> float:
         return self.measured or self.predicted or 0.0
+
+    @property
+    def name(self) -> str:
+        if self.draft_max is None:
+            return "Auto"
+        if self.draft_max == 0:
+            return "plain decoding"
+        return f"draft length {self.draft_max}" + (f", threshold {self.draft_p_min or 0:.2f}" if self.draft else "")
 
     @property
     def drafter(self) -> str:
@@ -49,6 +67,39 @@ class Tuning:
     plain: Cell
     notices: tuple[str, ...] = ()
     seconds: float = 0.0
+    busy: bool = False
+    """Other programs took the processor during a race."""
+    runner: str = ""
+    date: str = ""
+    """The day of the search, as 2026-12-31."""
+    sampling: Settings = field(default_factory=Settings)
+    heats: tuple[tuple[str, int], ...] = ()
+    """A fingerprint of each raced prompt, and the most tokens of its reply. `measure_cell` runs the same."""
+
+    def gain(self, cell: Cell) -> float:
+        """The speed-up over plain decoding: measured if the cell was, and otherwise predicted."""
+        return cell.speed / self.plain.speed
+
+    def describe(self, cell: Cell) -> str:
+        """Such as "1.50× measured (1.46–1.53 in 3 runs), tied with Auto"."""
+        if not cell.measured:
+            return f"{self.gain(cell):.2f}× predicted"
+        runs = f" ({min(cell.runs):.2f}–{max(cell.runs):.2f} in {len(cell.runs)} runs)" if len(cell.runs) > 1 else ""
+        return f"{self.gain(cell):.2f}× measured{runs}" + (f", {_STANDINGS[cell.standing]}" if cell.standing else "")
+
+    @property
+    def verdict(self) -> str:
+        best, fixed = self.best, self.best_fixed
+        if best.draft_max == 0:
+            return f"Best: plain decoding, at {best.speed:.1f} tokens/s. Auto: {self.describe(self.auto)}."
+        text = f"Best: {best.name}, with {best.drafter}: {self.describe(best)}."
+        if best.draft_max is not None:
+            text += f" Auto: {self.describe(self.auto)}."
+        elif fixed.draft_max == 0:
+            text += " No fixed setting beat plain decoding."
+        else:
+            text += f" The best fixed setting is {fixed.name}: {self.describe(fixed)}."
+        return f"{text} Plain decoding ran at {self.plain.speed:.1f} tokens/s."
 
     @property
     def best_fixed(self) -> Cell:

@@ -1,14 +1,21 @@
 """Finds the fastest draft settings: predicts a grid from a few surveyed replies, then races the best for real."""
 
+import datetime
+import hashlib
 import itertools
+import json
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import TYPE_CHECKING
 
+from draftlight.measure.busy import LoadMeter
 from draftlight.measure.cells import Cell, Tuning
+from draftlight.measure.heats import Heat, Lap, results
 from draftlight.measure.questions import BUILT_IN, spread
+from draftlight.measure.scaling import settled
 from draftlight.system.errors import CancelledError, DraftlightError, check_cancel
 from draftlight.trace.events import OnProgress, Progress
 from draftlight.trace.figures import Figures
@@ -18,13 +25,15 @@ if TYPE_CHECKING:
     from draftlight import Engine, Prompt
     from draftlight.decoding.survey import Survey
 
+_Task = tuple["Prompt", int]
+"""A prompt, and the most tokens of its reply."""
+
 LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, MAX_DRAFT)
 THRESHOLDS = tuple(step / 10 for step in range(10))
 TUNING_PROMPTS = 6
 _FEWEST_TOKENS, _ENOUGH_TOKENS, _MOST_TOKENS = 8, 32, 128
 _SURVEY_SHARE = 0.4
-_MARGIN = 1.03
-"""Auto adapts to any text, so another setting must win by more than the noise of a short race, and most heats."""
+_LAPS = 3
 _TOO_SLOW = "There was too little time to measure anything. Allow more seconds, or use shorter prompts."
 
 
@@ -46,14 +55,45 @@ def tune(
     given = settings or Settings()
     settings = replace(given, draft_max=None, draft_min=0, draft_p_min=None, lookup=True, leniency=0.0, top_choices=0)
     search = _Search(engine, replace(settings, seed=given.seed or 0), seconds, progress, cancel, clock)
-    prompts = list(prompts or [question.opening for question in spread(BUILT_IN, TUNING_PROMPTS)])[:TUNING_PROMPTS]
-    own = engine.info.draft
-    try:
-        cells = search.predict(prompts, list(dict.fromkeys(filter(None, (own, *drafts)))) or [None])
+    prompts = list(prompts or _built_in())[:TUNING_PROMPTS]
+    with search.keeping_draft():
+        cells = search.predict(prompts, list(dict.fromkeys(filter(None, (engine.info.draft, *drafts)))) or [None])
         return search.confirm(prompts, cells)
-    finally:
-        if engine.info.draft != own:
-            engine.set_draft(own, progress=progress, required=False)
+
+
+def measure_cell(
+    engine: "Engine",
+    tuning: Tuning,
+    cell: Cell,
+    prompts: Sequence["Prompt"] = (),
+    *,
+    seconds: float = 150,
+    progress: OnProgress | None = None,
+    cancel: Event | None = None,
+    clock: Callable[[], float] = time.monotonic,
+) -> Tuning:
+    """Race one of `tuning.cells` against Auto and plain, as the tuner raced its own choice, and save nothing.
+
+    A tuning holds no text. Unless it was made on the built-in prompts, `prompts` must include those that it raced.
+    """
+    if cell not in tuning.cells:
+        raise DraftlightError("That cell is not part of this tuning.")
+    if (engine.info.model, engine.info.runner) != (tuning.model, tuning.runner):
+        raise DraftlightError(f"This map is of {tuning.model} on the {tuning.runner} runner. Load that, or tune again.")
+    known = {_fingerprint(prompt): prompt for prompt in (*_built_in(), *prompts)}
+    if not all(fingerprint in known for fingerprint, _ in tuning.heats):
+        raise DraftlightError("This map was made on other prompts. Go back to those, or tune again.")
+    search = _Search(engine, tuning.sampling, seconds, progress, cancel, clock)
+    with search.keeping_draft():
+        return search.add(tuning, cell, [(known[fingerprint], tokens) for fingerprint, tokens in tuning.heats])
+
+
+def _built_in() -> list["Prompt"]:
+    return [question.opening for question in spread(BUILT_IN, TUNING_PROMPTS)]
+
+
+def _fingerprint(prompt: "Prompt") -> str:
+    return hashlib.sha256(json.dumps(prompt, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
 class _Deadline(Event):
@@ -84,9 +124,18 @@ class _Search:
     def spent(self) -> float:
         return self.clock() - self._start
 
+    @contextmanager
+    def keeping_draft(self) -> Iterator[None]:
+        own = self.engine.info.draft
+        try:
+            yield
+        finally:
+            if self.engine.info.draft != own:
+                self.engine.set_draft(own, progress=self.progress, required=False)
+
     def predict(self, prompts: list["Prompt"], drafts: Sequence[str | None]) -> list[Cell]:
         share = _SURVEY_SHARE * self.seconds / len(drafts)
-        tasks: list[tuple[Prompt, int]] = []
+        tasks: list[_Task] = []
         surveys: dict[str | None, list[Survey]] = {}
         for place, draft in enumerate(drafts):
             try:
@@ -110,8 +159,8 @@ class _Search:
             cells += _grid(draft, lookup, surveys[draft], costs)
         return cells
 
-    def _first_surveys(self, prompts: list["Prompt"], end: float) -> tuple[list[tuple["Prompt", int]], list["Survey"]]:
-        tasks: list[tuple[Prompt, int]] = []
+    def _first_surveys(self, prompts: list["Prompt"], end: float) -> tuple[list[_Task], list["Survey"]]:
+        tasks: list[_Task] = []
         surveys: list[Survey] = []
         cost, start = 1.5 * self.engine.pass_seconds(1), self.spent  # seconds a token, a guess until one is timed
         for done, prompt in enumerate(prompts):
@@ -135,54 +184,93 @@ class _Search:
 
     def confirm(self, prompts: list["Prompt"], cells: list[Cell]) -> Tuning:
         """Race Auto, plain, the predicted winner, and the best cell with another draft length."""
-        ranking = sorted(cells, key=lambda cell: -cell.speed)
+        ranking = sorted(cells, key=lambda cell: -cell.unscaled)
         first = ranking[0]
         second = next(cell for cell in ranking if cell.draft == first.draft and cell.draft_max != first.draft_max)
         self._use(first.draft)
         auto = Cell(draft=first.draft, lookup=True, draft_max=None, draft_p_min=None)
-        plain = replace(auto, draft_max=0, predicted=1 / self.engine.pass_seconds(1))
-        heats = self._race(prompts, [auto, plain, first, second])
-        if len(heats) < len(prompts):
-            self.notices.append(f"The race had time for {len(heats)} of the {len(prompts)} prompts.")
-        raced = {cell: replace(cell, measured=_speed([heat[cell] for heat in heats])) for cell in heats[0]}
-
-        def beats_auto(cell: Cell) -> bool:
-            wins = sum(_speed([heat[cell]]) > _speed([heat[auto]]) for heat in heats)
-            return 2 * wins > len(heats) and raced[cell].speed > _MARGIN * raced[auto].speed
-
-        best = max((raced[cell] for cell in raced if cell == auto or beats_auto(cell)), key=lambda cell: cell.speed)
-        return Tuning(
+        plain, meter = replace(auto, draft_max=0), LoadMeter()
+        entered = [auto, plain, first, second]
+        tasks, lap = self._first_lap(prompts, entered)
+        laps = self._laps(tasks, entered, [lap])
+        if len(tasks) < len(prompts):
+            self.notices.append(f"The race had time for {len(tasks)} of the {len(prompts)} prompts.")
+        if len(laps) == 1:
+            self.notices.append("There was no time to repeat the race, so its speeds have no range.")
+        raced = results(laps, auto, plain)
+        found = Tuning(
             model=self.engine.info.model,
             cells=tuple(raced.get(cell, cell) for cell in cells),
-            best=best,
+            best=raced[auto],
             auto=raced[auto],
             plain=raced[plain],
             notices=tuple(self.notices),
             seconds=self.spent,
+            busy=meter.busy,
+            runner=self.engine.info.runner,
+            date=datetime.date.today().isoformat(),
+            sampling=self.settings,
+            heats=tuple((_fingerprint(prompt), tokens) for prompt, tokens in tasks),
         )
+        return settled(found)
 
-    def _race(self, prompts: list["Prompt"], cells: list[Cell]) -> list[dict[Cell, Figures]]:
-        """One heat a prompt. Only a heat that every cell finished counts."""
-        heats: list[dict[Cell, Figures]] = []
+    def add(self, tuning: Tuning, cell: Cell, tasks: list[_Task]) -> Tuning:
+        self._use(cell.draft)
+        auto, meter = tuning.auto, LoadMeter()
+        if auto.draft != cell.draft:
+            auto = Cell(draft=cell.draft, lookup=True, draft_max=None, draft_p_min=None)
+        raced = results(self._laps(tasks, [auto, tuning.plain, cell], []), auto, tuning.plain, tuning.plain.speed)
+        keeps_auto = auto != tuning.auto and tuning.auto.speed >= raced[auto].speed
+        cells = tuple(raced.get(each, each) for each in tuning.cells)
+        auto = tuning.auto if keeps_auto else raced[auto]
+        return settled(replace(tuning, cells=cells, auto=auto, busy=tuning.busy or meter.busy))
+
+    def _first_lap(self, prompts: list["Prompt"], cells: list[Cell]) -> tuple[list[_Task], Lap]:
+        """As many prompts and tokens as leave time to run them all again."""
+        tasks: list[_Task] = []
+        lap: Lap = []
         cost, start = len(cells) * self.engine.pass_seconds(1), self.spent
+        whole = 0.95 * self.seconds - start
+        laps = _LAPS if whole >= _LAPS * TUNING_PROMPTS * _ENOUGH_TOKENS * cost else 2
         for done, prompt in enumerate(itertools.islice(itertools.cycle(prompts), TUNING_PROMPTS)):
-            left = 0.9 * self.seconds - self.spent
+            left = start + whole / laps - self.spent
             tokens = self._tokens(left, cost, TUNING_PROMPTS - done)
-            if heats and tokens * cost > 1.1 * left:
+            if lap and tokens * cost > left:
                 break
-            first = done % len(cells)
-            heat = {cell: self._time(prompt, cell, tokens) for cell in cells[first:] + cells[:first]}
-            check_cancel(self.cancel)
-            if self.spent >= self.seconds:
+            if (heat := self._heat((prompt, tokens), cells, done, 0)) is None:
                 break
-            heats.append(heat)
-            cost = (self.spent - start) / max(1, sum(heat[cells[0]].tokens for heat in heats))
-        if not heats:
+            tasks.append((prompt, tokens))
+            lap.append(heat)
+            cost = (self.spent - start) / max(1, sum(heat[cells[0]].tokens for heat in lap))
+        if not lap:
             raise DraftlightError(_TOO_SLOW)
-        return heats
+        return tasks, lap
 
-    def _time(self, prompt: "Prompt", cell: Cell, tokens: int) -> Figures:
-        self._report("Racing the best settings against Auto and plain")
+    def _laps(self, tasks: list[_Task], cells: list[Cell], laps: list[Lap]) -> list[Lap]:
+        """Add laps while there is time. Only one that was run to its end counts."""
+        while len(laps) < _LAPS:
+            needed = sum(reply.seconds for heat in laps[-1] for reply in heat.values()) if laps else 0
+            if self.spent + needed > self.seconds:
+                break
+            heats = (self._heat(task, cells, done, len(laps)) for done, task in enumerate(tasks))
+            lap = list(filter(None, itertools.takewhile(bool, heats)))
+            if len(lap) < len(tasks):
+                break
+            laps = [*laps, lap]
+        if not laps:
+            raise DraftlightError(_TOO_SLOW)
+        return laps
+
+    def _heat(self, task: _Task, cells: list[Cell], number: int, lap: int) -> Heat | None:
+        """None if the time ran out. The order changes with each heat and lap, so that a drift favours no cell."""
+        first = number % len(cells)
+        order = (cells[first:] + cells[:first])[:: -1 if lap % 2 else 1]
+        heat = {cell: self._time(*task, cell, lap) for cell in order}
+        check_cancel(self.cancel)
+        return heat if self.spent < self.seconds else None
+
+    def _time(self, prompt: "Prompt", tokens: int, cell: Cell, lap: int) -> Figures:
+        self._report(f"Racing against Auto and plain decoding, run {lap + 1}")
         figures, settings = Figures(), replace(self.settings, max_tokens=tokens, **cell.settings)
         for event in self.engine.events(prompt, settings, self._until(self.seconds)):
             figures.add(event)
@@ -210,10 +298,6 @@ class _Search:
             self.progress(Progress("measure", message, int(min(self.spent, self.seconds)), int(self.seconds)))
 
 
-def _speed(replies: list[Figures]) -> float:
-    return sum(reply.tokens for reply in replies) / sum(reply.seconds for reply in replies)
-
-
 def _grid(draft: str | None, lookup: bool, surveys: list["Survey"], costs: dict[int, float]) -> list[Cell]:
     tokens = sum(len(survey.places) for survey in surveys)
     cells = []
@@ -222,7 +306,6 @@ def _grid(draft: str | None, lookup: bool, surveys: list["Survey"], costs: dict[
             survey.predict(costs.__getitem__, draft_max=length, draft_p_min=threshold, model=bool(draft), lookup=lookup)
             for survey in surveys
         )
-        cells.append(
-            Cell(draft=draft, lookup=lookup, draft_max=length, draft_p_min=threshold, predicted=tokens / seconds)
-        )
+        gain = tokens * costs[1] / seconds
+        cells.append(Cell(draft=draft, lookup=lookup, draft_max=length, draft_p_min=threshold, unscaled=gain))
     return cells

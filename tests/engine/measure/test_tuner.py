@@ -1,10 +1,11 @@
 import dataclasses
+import random
 import threading
 
 import pytest
 
 from draftlight import CancelledError, DraftlightError
-from draftlight.measure import Cell, llama_server_flags, tune, vllm_config
+from draftlight.measure import Cell, llama_server_flags, measure_cell, tune, vllm_config
 from support.timed import Timed
 
 
@@ -42,6 +43,70 @@ def test_one_disturbed_heat_does_not_unseat_auto():
     tuning = run(Disturbed(auto_length=3))
     assert tuning.best == tuning.auto
     assert tuning.best_fixed.speed > 1.1 * tuning.auto.speed
+
+
+class Misjudged(Timed):
+    """Its rounds with guesses take `factor()` times as long as predicted."""
+
+    def __init__(self, factor, **options):
+        super().__init__(**options)
+        self.factor = factor
+
+    def events(self, prompt, settings, cancel=None):
+        factor = self.factor()
+        for event in super().events(prompt, settings, cancel):
+            slowed = getattr(event, "guesses", ())
+            yield dataclasses.replace(event, seconds=event.seconds * factor) if slowed else event
+
+
+def cell_of(tuning, length, draft="good"):
+    return next(cell for cell in tuning.cells if (cell.draft, cell.draft_max) == (draft, length))
+
+
+def test_predictions_are_scaled_to_the_measurements_but_an_idle_drafter_stays_at_plain_speed():
+    tuning = run(Misjudged(lambda: 1.25))
+    assert (tuning.best.unscaled, tuning.gain(tuning.best)) == pytest.approx((2.5, 2.0), rel=0.02)
+    assert tuning.best.predicted == pytest.approx(20, rel=0.02)
+    assert tuning.gain(cell_of(tuning, 5)) == pytest.approx(4 / 2.0 / 1.25, rel=0.07)
+    assert tuning.gain(cell_of(tuning, 5, draft=None)) == pytest.approx(1)
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_no_prediction_stands_above_all_measurements_and_a_range_holds_its_value(seed):
+    chance = random.Random(seed)
+    engine = Misjudged(lambda: chance.uniform(0.6, 1 + seed), slowness=0.01)
+    tuning = run(engine)
+    tuning = measure_cell(engine, tuning, chance.choice(tuning.cells), clock=lambda: engine.now)
+    raced = [cell for cell in (*tuning.cells, tuning.auto, tuning.plain) if cell.measured]
+    assert max(cell.predicted for cell in tuning.cells) <= max(cell.measured for cell in raced) + 1e-9
+    assert all(min(cell.runs) - 1e-9 <= tuning.gain(cell) <= max(cell.runs) + 1e-9 for cell in raced)
+
+
+def test_the_race_is_repeated_and_a_tie_is_called_a_tie():
+    tuning = run(Timed(auto_length=3, slowness=0.005))
+    assert tuning.verdict == (
+        "Best: Auto, with good + lookup: 2.50× measured (2.50–2.50 in 3 runs). The best fixed setting is draft length "
+        "3, threshold 0.00: 2.50× measured (2.50–2.50 in 3 runs), tied with Auto. Plain decoding ran at 200.0 tokens/s."
+    )
+    assert len(run(Timed()).best.runs) >= 2
+
+
+def test_a_cell_is_measured_later_on_the_scale_of_the_first_race():
+    engine, slower = Timed(auto_length=3, slowness=0.01), Timed("bad", auto_length=3, slowness=0.02)
+    tuning = run(engine, prompts=["Mine"])
+    later = measure_cell(slower, tuning, cell_of(tuning, 1), ["Other", "Mine"], clock=lambda: slower.now)
+    assert later.describe(cell_of(later, 1)) == "1.67× measured (1.67–1.67 in 3 runs), slower than Auto"
+    assert (later.plain.measured, len(later.best.runs), slower.info.draft) == (tuning.plain.measured, 6, "bad")
+    assert {prompt for prompt, _ in slower.replies} == {"Mine"}
+
+
+def test_a_cell_is_not_measured_on_other_prompts_or_another_runner():
+    engine = Timed()
+    tuning = run(engine, prompts=["Mine"])
+    with pytest.raises(DraftlightError, match="other prompts"):
+        measure_cell(engine, tuning, tuning.cells[0], ["Other"])
+    with pytest.raises(DraftlightError, match="on the cuda runner"):
+        measure_cell(engine, dataclasses.replace(tuning, runner="cuda"), tuning.cells[0], ["Mine"])
 
 
 def test_a_useless_draft_is_dropped_and_then_given_back():
