@@ -9,8 +9,10 @@ from draftlight.runners.cpu.status import cpu_runner_status
 from draftlight.runners.select import RUNNERS, RunnerChoice, choose_runner
 from draftlight.system.child import run_if_child
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, PromptTooLongError
-from draftlight.system.files import replace_file
+from draftlight.system.files import keep_aside, replace_file
 from draftlight.system.folders import folder
+from draftlight.system.validation import InvalidError, validated
+from draftlight.system.versioned import VersionedFile
 from draftlight.trace.events import (
     Choice,
     Drafted,
@@ -57,6 +59,7 @@ __all__ = [
     "Figures",
     "Finished",
     "Guess",
+    "InvalidError",
     "NotEnoughMemoryError",
     "Notice",
     "Progress",
@@ -74,9 +77,11 @@ __all__ = [
     "Tool",
     "Trace",
     "Verdict",
+    "VersionedFile",
     "choose_runner",
     "cpu_runner_status",
     "folder",
+    "keep_aside",
     "load",
     "read_trace",
     "replace_file",
@@ -87,5 +92,6 @@ __all__ = [
     "settings_to_json",
     "trace_from_json",
     "trace_to_json",
+    "validated",
     "write_trace",
 ]

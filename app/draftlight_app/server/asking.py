@@ -2,13 +2,16 @@
 
 import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Annotated, Any
 
-from draftlight import DRAFT_SETTINGS, DraftlightError, Settings
+from msgspec import Meta
+
+from draftlight import DRAFT_SETTINGS, DraftlightError, InvalidError, Settings, validated
 from draftlight_app.server.errors import ApiError, invalid, unsupported
 from draftlight_app.server.messages import Json, read_messages, read_tools
 
-_COMPLETION_TOKENS, _MOST_LOGPROBS = 16, 20  # OpenAI's default for /v1/completions, and its limit.
+_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions.
+_Alternatives = Annotated[int, Meta(ge=0, le=20)]  # OpenAI's limit.
 _SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "max_tokens", "stop", "thinking")
 _SETTINGS = {name: name for name in (*_SAMPLING, *DRAFT_SETTINGS)} | {
     "max_completion_tokens": "max_tokens",
@@ -74,13 +77,17 @@ def read_ask(body: bytes, chat: bool) -> Ask:
         raise ApiError(400, f"The body is not valid JSON in UTF-8{where}.", code="invalid_json") from None
     if not isinstance(document, dict):
         raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-    fields = {name: value for name, value in document.items() if value is not None}
+    try:
+        return _ask({name: value for name, value in document.items() if value is not None}, chat)
+    except InvalidError as error:
+        raise invalid(error.place, error.problem) from None
+
+
+def _ask(fields: Json, chat: bool) -> Ask:
     ask = _chat(fields) if chat else _completion(fields)
     ask.settings |= _settings(fields)
     ask.stream = _flag(fields, "stream")
-    if not isinstance(options := fields.pop("stream_options", {}), dict):
-        raise invalid("stream_options", "must be an object.")
-    ask.stream_usage = _flag(options, "include_usage")
+    ask.stream_usage = _flag(validated(fields.pop("stream_options", {}), Json, "stream_options"), "include_usage")
     for name, value in fields.items():
         if name in _NEUTRAL:
             if value not in _NEUTRAL[name][0]:
@@ -148,16 +155,9 @@ def _translated(setting: str, value: Any) -> object:
 
 
 def _flag(fields: Json, name: str, default: bool = False) -> bool:
-    value = fields.pop(name, None)
-    if not isinstance(value, bool | None):
-        raise invalid(name, "must be true or false.")
-    return default if value is None else value
+    return default if fields.get(name) is None else validated(fields.pop(name), bool, name)
 
 
 def _count(fields: Json, name: str) -> int | None:
     value = fields.pop(name, False)
-    if value is False:
-        return None
-    if not isinstance(value, int) or not 0 <= value <= _MOST_LOGPROBS:
-        raise invalid(name, f"must be a whole number from 0 to {_MOST_LOGPROBS}.")
-    return int(value)
+    return None if value is False else 1 if value is True else validated(value, _Alternatives, name)

@@ -11,9 +11,9 @@ from typing import TypeVar
 
 from filelock import FileLock, Timeout
 
+from draftlight import keep_aside
 from draftlight_app.store import schema
 from draftlight_app.store.damage import error_code, is_damage
-from draftlight_app.store.files import keep_aside
 from draftlight_app.store.instances import Instance
 from draftlight_app.store.records import StoreError
 from draftlight_app.store.recovery import rebuild

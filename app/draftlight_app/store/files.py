@@ -1,8 +1,6 @@
-"""Reading, replacing and setting aside whole files."""
+"""Reading and replacing whole files."""
 
-import itertools
 import os
-import shutil
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -29,18 +27,3 @@ def write_file(path: Path, pieces: Iterable[str]) -> None:
         replace_file(path, (piece.encode(errors="backslashreplace") for piece in pieces))
     except OSError as error:
         raise DraftlightError(f"Cannot write {path}: {error.strerror or error}.") from error
-
-
-def keep_aside(path: Path, label: str) -> Path:
-    """Copy a file, and a database's write-ahead log with it, to a name that no file has."""
-    names = (path.with_stem(f"{path.stem}.{label}-{number}") for number in itertools.count(1))
-    kept = next(name for name in names if not name.exists())
-    copies = {Path(f"{path}{end}"): Path(f"{kept}{end}") for end in ("", "-wal") if Path(f"{path}{end}").exists()}
-    try:
-        for source, copy in copies.items():
-            shutil.copyfile(source, copy)
-    except OSError:
-        for copy in copies.values():
-            copy.unlink(missing_ok=True)
-        raise
-    return kept

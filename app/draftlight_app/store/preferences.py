@@ -1,6 +1,5 @@
 """What the window remembers between starts: one JSON file of keys and values."""
 
-import contextlib
 import copy
 import json
 import logging
@@ -9,30 +8,32 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, overload
 
-from filelock import FileLock
+import msgspec
 
-from draftlight import DraftlightError, folder
-from draftlight_app.store.files import keep_aside, write_file
+from draftlight import DraftlightError, VersionedFile
 
 T = TypeVar("T")
 
-VERSION = 1
 _log = logging.getLogger(__name__)
+
+
+class _Saved(msgspec.Struct):
+    values: dict[str, Any] = {}
 
 
 class Preferences:
     """Never raises. What cannot be saved holds until the program ends, with a warning."""
 
-    def __init__(self, path: Path | None = None, *, on_warning: Callable[[str], None] | None = None) -> None:
-        self._path = path or folder("config") / "preferences.json"
+    def __init__(self, *, on_warning: Callable[[str], None] | None = None) -> None:
+        self._file = VersionedFile("preferences.json", _Saved, on_damage=self._damaged)
         self._on_warning = on_warning or _log.warning
         self._warned = ""
         self._lock = threading.Lock()
         self._unsaved: dict[str, Any] = {}
         self._values: dict[str, Any] = {}
         try:
-            self._values = self._read()
-        except (OSError, DraftlightError) as error:
+            self._values = self._file.read().values
+        except DraftlightError as error:
             self._warn(f"Preferences could not be read. {error}")
 
     @overload
@@ -58,31 +59,16 @@ class Preferences:
             if not self._unsaved:
                 return
             try:
-                self._path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-                with FileLock(self._path.with_suffix(".lock"), timeout=2):
-                    document = {"version": VERSION, "values": self._read() | self._unsaved}
-                    write_file(self._path, [json.dumps(document, ensure_ascii=False, indent=2), "\n"])
-            except (OSError, DraftlightError) as error:
+                with self._file.editing() as saved:
+                    saved.values |= self._unsaved
+            except DraftlightError as error:
                 self._warn(f"Preferences were not saved. {error}")
             else:
                 self._unsaved, self._warned = {}, ""
 
-    def _read(self) -> dict[str, Any]:
-        if not self._path.exists():
-            return {}
-        document = None
-        with contextlib.suppress(ValueError, RecursionError):
-            document = json.loads(self._path.read_bytes())
-        match document:
-            case {"version": int(version)} if version > VERSION:
-                raise DraftlightError(f"{self._path} is from a newer Draftlight, and is left untouched.")
-            case {"version": int(), "values": dict(values)}:
-                return values
-        kept = keep_aside(self._path, "damaged")
-        self._path.unlink()
+    def _damaged(self, kept: Path) -> None:
         self._unsaved = self._values | self._unsaved
         self._warn(f"The preferences file was damaged, so the defaults are back. It was kept as {kept}.")
-        return {}
 
     def _warn(self, message: str) -> None:
         if message != self._warned:

@@ -1,59 +1,42 @@
 """The choices about models that the library keeps, for every front end alike."""
 
-import json
-from contextlib import suppress
-from dataclasses import asdict, dataclass, replace
-from pathlib import Path
-from typing import Any
+import logging
+from functools import cache
+from typing import Annotated, Any
+
+import msgspec
 
 from draftlight.system.errors import DraftlightError
-from draftlight.system.files import replace_file
-from draftlight.system.folders import folder
-
-_VERSION = 1
+from draftlight.system.versioned import VersionedFile
 
 
-@dataclass(frozen=True, kw_only=True)
-class Preferences:
-    cache_cap: int = 20 * 10**9
+class Preferences(msgspec.Struct):
+    cache_cap: Annotated[int, msgspec.Meta(ge=0)] = 20 * 10**9
     """The most bytes of packed weights to keep."""
     folders: tuple[str, ...] = ()
     """Where the user keeps models."""
 
 
-def _path() -> Path:
-    return folder("config") / "models.json"
+@cache
+def _warn_once(text: str) -> None:
+    logging.getLogger(__name__).warning("%s The default model folders and cache size apply.", text)
 
 
-def _read() -> Preferences:
-    try:
-        stored = json.loads(_path().read_bytes())
-    except FileNotFoundError:
-        return Preferences()
-    cap, folders = stored["cache_cap"], stored["folders"]
-    if stored["version"] != _VERSION or type(cap) is not int or cap < 0 or not isinstance(folders, list):
-        raise ValueError("unknown content")
-    return Preferences(cache_cap=cap, folders=tuple(map(str, folders)))
+_FILE = VersionedFile(
+    "models.json", Preferences, on_damage=lambda kept: _warn_once(f"models.json was damaged, and is kept as {kept}.")
+)
 
 
 def read_preferences() -> Preferences:
-    """The defaults stand in for a damaged file."""
-    with suppress(OSError, ValueError, KeyError, TypeError, RecursionError):
-        return _read()
-    return Preferences()
+    """A file that cannot be read must not keep a model from loading."""
+    try:
+        return _FILE.read()
+    except DraftlightError as error:
+        _warn_once(str(error))
+        return Preferences()
 
 
 def change_preferences(**changes: Any) -> None:
-    """A damaged file is kept beside the new one."""
-    path = _path()
-    try:
-        try:
-            current = _read()
-        except (ValueError, KeyError, TypeError, RecursionError):
-            current = Preferences()
-            path.replace(path.with_suffix(".damaged.json"))
-        path.parent.mkdir(parents=True, exist_ok=True)
-        document = {"version": _VERSION} | asdict(replace(current, **changes))
-        replace_file(path, [json.dumps(document, indent=2).encode()])
-    except OSError as error:
-        raise DraftlightError(f"Cannot save {path}: {error.strerror}.") from error
+    with _FILE.editing() as preferences:
+        for name, value in changes.items():
+            setattr(preferences, name, value)

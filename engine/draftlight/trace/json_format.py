@@ -4,14 +4,16 @@ import dataclasses
 import json
 import os
 import re
-import reprlib
 from collections.abc import Iterator
-from enum import StrEnum
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+from msgspec.structs import asdict
 
 from draftlight.system.errors import DraftlightError
 from draftlight.system.files import replace_file
+from draftlight.system.validation import InvalidError, validated
 from draftlight.trace.events import Choice, Finished, Guess, Notice, Reason, Round, Source, Span, Token, Verdict
 from draftlight.trace.record import Trace
 from draftlight.trace.settings import MAX_DRAFT, MAX_TOP_CHOICES, Settings
@@ -20,14 +22,79 @@ FORMAT, VERSION = "draftlight-trace", 1
 MAX_BYTES = 128 * 2**20
 
 Json = dict[str, Any]
-E = TypeVar("E", bound=StrEnum)
 
 _SETTINGS = tuple(field.name for field in dataclasses.fields(Settings))
-_ROUNDING = 1e-3  # Half precision can put a probability just above 1.
 _LEAST_LOGPROB = -1e30  # JSON has no infinity.
-_MOST_SECONDS = 1e7
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _VERDICT_LETTERS = {Verdict.ACCEPTED: "k", Verdict.TOLERATED: "k", Verdict.REJECTED: "r", Verdict.DISCARDED: "d"}
+
+_Text = Annotated[str, Meta(pattern="^[^\ud800-\udfff]*$", description="Unicode text")]
+_Whole = Annotated[int, Meta(ge=0, le=2**31 - 1)]
+_Seconds = Annotated[float, Meta(ge=0, le=10**7)]
+# Half precision can put a probability just above 1.
+_Share = Annotated[float, Meta(ge=0, le=1.001, description="a number from 0 to 1")]
+_Top = Annotated[list[tuple[_Whole, _Text, _Share]], Meta(max_length=MAX_TOP_CHOICES)]
+_NAMES = {"token_id": "id", "top_choices": "top", "draft_probability": "q", "target_probability": "p"}
+
+
+class _Token(Struct, rename=_NAMES):
+    token_id: _Whole
+    text: _Text
+    logprob: Annotated[float, Meta(ge=_LEAST_LOGPROB, le=0.001, description="a number of at most 0")]
+    top_choices: _Top
+
+
+class _Guess(Struct, rename=_NAMES):
+    token_id: _Whole
+    text: _Text
+    source: Source
+    verdict: Verdict
+    top_choices: _Top
+    draft_probability: _Share | None = None
+    target_probability: _Share | None = None
+    confidence: _Share | None = None
+
+
+class _Round(Struct):
+    position: _Whole
+    tokens: Annotated[list[_Token], Meta(max_length=MAX_DRAFT + 1)]
+    spans: list[tuple[_Text, _Whole, bool]]
+    guesses: Annotated[list[_Guess], Meta(max_length=MAX_DRAFT)]
+    settings: Json
+    auto_length: bool
+    auto_threshold: bool
+    draft_seconds: _Seconds
+    check_seconds: _Seconds
+    seconds: _Seconds
+    plain_seconds: _Seconds | None = None
+
+
+class _Finished(Struct):
+    reason: Reason
+    seed: Annotated[int, Meta(ge=0)]
+    prompt_tokens: _Whole
+    cached_tokens: _Whole
+    prompt_seconds: _Seconds
+    in_thought: bool
+    time_to_first_token: _Seconds | None = None
+    plain_seconds: _Seconds | None = None
+
+
+class _Notice(Struct):
+    kind: _Text
+    message: _Text
+
+
+class _Trace(Struct):
+    version: Annotated[int, Meta(ge=1)]
+    model: _Text
+    runner: _Text
+    prompt: _Text
+    settings: Json
+    notices: list[_Notice]
+    rounds: list[Any]
+    draft: _Text | None = None
+    finished: Any = None
 
 
 def settings_to_json(settings: Settings) -> Json:
@@ -36,7 +103,7 @@ def settings_to_json(settings: Settings) -> Json:
 
 def settings_from_json(data: object, base: Settings | None = None) -> Settings:
     """What `data` leaves out comes from `base`, or else is the default."""
-    given = {name: value for name, value in _object(data, "settings").items() if name in _SETTINGS}
+    given = {name: value for name, value in validated(data, Json, "settings").items() if name in _SETTINGS}
     if base is None:
         return Settings(**given)
     return dataclasses.replace(base, **given) if given else base
@@ -83,20 +150,14 @@ def round_to_json(round_: Round, base: Settings | None = None) -> Json:
 
 
 def round_from_json(data: object, base: Settings | None = None) -> Round:
-    fields = _object(data, "a round")
-    round_ = Round(
-        position=_whole(fields.get("position"), "position"),
-        tokens=tuple(_token(item) for item in _list(fields.get("tokens"), "tokens", MAX_DRAFT + 1)),
-        spans=tuple(_span(item) for item in _list(fields.get("spans"), "spans")),
-        guesses=tuple(_guess(item) for item in _list(fields.get("guesses"), "guesses", MAX_DRAFT)),
-        settings=settings_from_json(fields.get("settings"), base),
-        auto_length=_flag(fields.get("auto_length"), "auto_length"),
-        auto_threshold=_flag(fields.get("auto_threshold"), "auto_threshold"),
-        draft_seconds=_seconds(fields.get("draft_seconds"), "draft_seconds"),
-        check_seconds=_seconds(fields.get("check_seconds"), "check_seconds"),
-        seconds=_seconds(fields.get("seconds"), "seconds"),
-        plain_seconds=_optional_seconds(fields, "plain_seconds"),
-    )
+    read = validated(data, _Round)
+    inner: Json = {
+        "tokens": tuple(Token(**_with_choices(token)) for token in read.tokens),
+        "spans": tuple(Span(*span) for span in read.spans),
+        "guesses": tuple(Guess(**_with_choices(guess)) for guess in read.guesses),
+        "settings": settings_from_json(read.settings, base),
+    }
+    round_ = Round(**_timed(read) | inner)
     _check_round(round_)
     return round_
 
@@ -137,18 +198,12 @@ def trace_from_json(data: object) -> Trace:
         )
     place = ""
     try:
-        _whole(version, "version", 1)
-        trace = Trace(
-            model=_text(data.get("model"), "model"),
-            draft=None if data.get("draft") is None else _text(data["draft"], "draft"),
-            runner=_text(data.get("runner"), "runner"),
-            prompt=_text(data.get("prompt"), "prompt"),
-            settings=settings_from_json(data.get("settings")),
-        )
-        for item in _list(data.get("notices"), "notices"):
-            notice = _object(item, "a notice")
-            trace.add(Notice(_text(notice.get("kind"), "kind"), _text(notice.get("message"), "message")))
-        for number, item in enumerate(_list(data.get("rounds"), "rounds"), 1):
+        read = validated(data, _Trace)
+        settings = settings_from_json(read.settings)
+        trace = Trace(model=read.model, draft=read.draft, runner=read.runner, prompt=read.prompt, settings=settings)
+        for notice in read.notices:
+            trace.add(Notice(notice.kind, notice.message))
+        for number, item in enumerate(read.rounds, 1):
             place = f" in round {number}"
             last = trace.rounds[-1] if trace.rounds else None
             round_ = round_from_json(item, last.settings if last else trace.settings)
@@ -158,8 +213,9 @@ def trace_from_json(data: object) -> Trace:
             if any(span.position < trace.rounds[0].position for span in round_.spans):
                 raise DraftlightError("a span belongs to a token before the first round.")
         place = " in its ending"
-        if data.get("finished") is not None:
-            trace.add(_finished(data["finished"]))
+        if read.finished is not None:
+            trace.add(finished := Finished(**_timed(validated(read.finished, _Finished))))
+            Settings(seed=finished.seed)  # msgspec cannot state a limit above 2**63.
     except DraftlightError as error:
         raise DraftlightError(f"The trace is damaged{place}: {error}") from None
     return trace
@@ -216,121 +272,13 @@ def _choices_to_json(choices: tuple[Choice, ...]) -> list[list[Any]]:
     return [[choice.token_id, choice.text, choice.probability] for choice in choices]
 
 
-def _choices(data: object) -> tuple[Choice, ...]:
-    rows = (_triple(item, "a top choice") for item in _list(data, "top", MAX_TOP_CHOICES))
-    return tuple(
-        Choice(_whole(id_, "id"), _text(text, "text"), _number(share, "a probability", 0, 1, _ROUNDING))
-        for id_, text, share in rows
-    )
+def _with_choices(read: _Token | _Guess) -> Json:
+    return asdict(read) | {"top_choices": tuple(Choice(*choice) for choice in read.top_choices)}
 
 
-def _token(data: object) -> Token:
-    fields = _object(data, "a token")
-    return Token(
-        token_id=_whole(fields.get("id"), "id"),
-        text=_text(fields.get("text"), "text"),
-        logprob=_number(fields.get("logprob"), "logprob", _LEAST_LOGPROB, 0, _ROUNDING),
-        top_choices=_choices(fields.get("top")),
-    )
-
-
-def _guess(data: object) -> Guess:
-    fields = _object(data, "a guess")
-
-    def probability(name: str) -> float | None:
-        return None if fields.get(name) is None else _number(fields[name], name, 0, 1, _ROUNDING)
-
-    return Guess(
-        token_id=_whole(fields.get("id"), "id"),
-        text=_text(fields.get("text"), "text"),
-        source=_member(fields.get("source"), "source", Source),
-        verdict=_member(fields.get("verdict"), "verdict", Verdict),
-        draft_probability=probability("q"),
-        target_probability=probability("p"),
-        confidence=probability("confidence"),
-        top_choices=_choices(fields.get("top")),
-    )
-
-
-def _span(data: object) -> Span:
-    text, position, thought = _triple(data, "a span")
-    return Span(_text(text, "a span's text"), _whole(position, "a span's position"), _flag(thought, "a span's thought"))
-
-
-def _finished(data: object) -> Finished:
-    fields = _object(data, "finished")
-    return Finished(
-        reason=_member(fields.get("reason"), "reason", Reason),
-        seed=_whole(fields.get("seed"), "seed", 0, 2**64 - 1),
-        prompt_tokens=_whole(fields.get("prompt_tokens"), "prompt_tokens"),
-        cached_tokens=_whole(fields.get("cached_tokens"), "cached_tokens"),
-        time_to_first_token=_optional_seconds(fields, "time_to_first_token"),
-        prompt_seconds=_seconds(fields.get("prompt_seconds"), "prompt_seconds"),
-        plain_seconds=_optional_seconds(fields, "plain_seconds"),
-        in_thought=_flag(fields.get("in_thought"), "in_thought"),
-    )
-
-
-def _wrong(name: str, expected: str, value: object) -> DraftlightError:
-    found = "but it is missing" if value is None else f"not {reprlib.repr(value)}"
-    return DraftlightError(f"{name} must be {expected}, {found}.")
-
-
-def _object(value: object, name: str) -> Json:
-    if not isinstance(value, dict):
-        raise _wrong(name, "an object", value)
-    return value
-
-
-def _list(value: object, name: str, most: int | None = None) -> list[Any]:
-    if not isinstance(value, list) or (most is not None and len(value) > most):
-        raise _wrong(name, "a list" if most is None else f"a list of at most {most}", value)
-    return value
-
-
-def _triple(value: object, name: str) -> list[Any]:
-    if not isinstance(value, list) or len(value) != 3:
-        raise _wrong(name, "a list of three", value)
-    return value
-
-
-def _text(value: object, name: str) -> str:
-    if not isinstance(value, str) or (not value.isascii() and _SURROGATE.search(value)):
-        raise _wrong(name, "Unicode text", value)
-    return value
-
-
-def _flag(value: object, name: str) -> bool:
-    if not isinstance(value, bool):
-        raise _wrong(name, "true or false", value)
-    return value
-
-
-def _whole(value: object, name: str, low: int = 0, high: int = 2**31 - 1) -> int:
-    if type(value) is not int or not low <= value <= high:
-        raise _wrong(name, f"a whole number from {low} to {high}", value)
-    return value
-
-
-def _number(value: object, name: str, low: float, high: float, slack: float = 0.0) -> float:
-    if isinstance(value, bool) or not isinstance(value, int | float) or not low <= value <= high + slack:
-        raise _wrong(name, f"a number from {low:g} to {high:g}", value)
-    return float(value)
-
-
-def _seconds(value: object, name: str) -> float:
-    seconds = _number(value, name, 0, _MOST_SECONDS)
-    if 0 < seconds < 1e-12:  # No clock is so fine, and a speed computed from it could overflow.
-        raise _wrong(name, "0 or a measured time", value)
-    return seconds
-
-
-def _optional_seconds(fields: Json, name: str) -> float | None:
-    return None if fields.get(name) is None else _seconds(fields[name], name)
-
-
-def _member(value: object, name: str, kind: type[E]) -> E:
-    try:
-        return kind(_text(value, name))
-    except ValueError:
-        raise _wrong(name, f"one of {', '.join(kind)}", value) from None
+def _timed(read: _Round | _Finished) -> Json:
+    fields = asdict(read)
+    for name, value in fields.items():
+        if isinstance(value, float) and 0 < value < 1e-12:  # No clock is so fine, and a speed from it could overflow.
+            raise InvalidError(name, f"must be 0 or a measured time, not {value}.")
+    return fields

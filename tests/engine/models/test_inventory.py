@@ -166,7 +166,7 @@ def test_damaged_preferences_are_kept_and_bad_ones_refused(tmp_path):
     (folder("config") / "models.json").write_bytes(bytes(40))
     assert models.cache_cap() == 20 * GB
     models.set_cache_cap(7)
-    assert (folder("config") / "models.damaged.json").read_bytes() == bytes(40)
+    assert (folder("config") / "models.damaged-1.json").read_bytes() == bytes(40)
     with pytest.raises(DraftlightError, match="at least 0"):
         models.set_cache_cap(-1)
     with pytest.raises(DraftlightError, match="no folder"):
