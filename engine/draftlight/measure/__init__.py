@@ -4,6 +4,7 @@ from draftlight.measure.benchmark import bench
 from draftlight.measure.busy import LoadMeter
 from draftlight.measure.cells import Cell, Tuning, llama_server_flags, save_tuning, vllm_config
 from draftlight.measure.llama_cpp import LlamaCpp
+from draftlight.measure.maps import save_map, saved_map
 from draftlight.measure.questions import BUILT_IN, Question, spread
 from draftlight.measure.report import Ratio, Report, Row
 from draftlight.measure.saved import TUNED, delete_preset, presets, save_preset, tuned_draft, tuned_settings
@@ -32,8 +33,10 @@ __all__ = [
     "measure_cell",
     "presets",
     "run_synthetic",
+    "save_map",
     "save_preset",
     "save_tuning",
+    "saved_map",
     "spread",
     "tune",
     "tuned_draft",

@@ -44,6 +44,10 @@ class Cell:
             return "plain decoding"
         return f"draft length {self.draft_max}" + (f", threshold {self.draft_p_min or 0:.2f}" if self.draft else "")
 
+    def is_like(self, other: "Cell") -> bool:
+        """The same drafter and settings, whatever was measured."""
+        return (self.draft, self.settings) == (other.draft, other.settings)
+
     @property
     def drafter(self) -> str:
         if self.draft_max == 0:

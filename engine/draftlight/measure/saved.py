@@ -33,7 +33,7 @@ class _Saved(msgspec.Struct):
 
     def pair(self, model: str, draft: str | None) -> _Pair:
         """An empty one is added if there is none."""
-        key = _key(model), None if draft is None else _key(draft)
+        key = model_key(model), None if draft is None else model_key(draft)
         if not any((pair.model, pair.draft) == key for pair in self.pairs):
             self.pairs.append(_Pair(*key, {}))
         return next(pair for pair in self.pairs if (pair.model, pair.draft) == key)
@@ -53,7 +53,7 @@ def tuned_settings(model: str, draft: str | None) -> Preset:
 
 def tuned_draft(model: str, default: str | None = None) -> str | None:
     """The draft model that won this target's last tuning. None if it did best without one."""
-    return _FILE.read().best_drafts.get(_key(model), default)
+    return _FILE.read().best_drafts.get(model_key(model), default)
 
 
 def save_preset(
@@ -82,7 +82,7 @@ def delete_preset(model: str, draft: str | None, name: str) -> None:
             del saved.best_drafts[pair.model]
 
 
-def _key(name: str) -> str:
+def model_key(name: str) -> str:
     """A file or folder is the same model from any working directory."""
     with contextlib.suppress(OSError, ValueError, RuntimeError):
         if (path := Path(name).expanduser()).exists():

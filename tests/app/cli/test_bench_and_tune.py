@@ -66,3 +66,16 @@ def test_tune_can_report_without_saving(pair, tiny_target, capsys):
     out = capsys.readouterr().out
     assert all(words in out for words in ("predicted", "measured", "plain", "vLLM", "llama-server: --spec-type"))
     assert measure.tuned_draft(tiny_target, default="untuned") == "untuned"
+    assert measure.saved_map(tiny_target) is None
+
+
+def test_tune_measures_one_cell_of_its_saved_map(pair, tiny_target, tiny_draft, capsys):
+    line, cell = ["tune", *pair[:-2], "--measure"], "draft_max=32,draft_p_min=0.5,lookup=off"
+    assert main([*line, cell]) == 2
+    assert "no map" in capsys.readouterr().err
+    assert main(["tune", *pair]) == 0
+    assert main([*line, "draft_max=9"]) == 2
+    assert "no such cell" in capsys.readouterr().err
+    assert main([*line, cell]) == 0
+    cells = measure.saved_map(tiny_target).cells
+    assert (tiny_draft, 32, 0.5, False) in [(c.draft, c.draft_max, c.draft_p_min, c.lookup) for c in cells if c.runs]

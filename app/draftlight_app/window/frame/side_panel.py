@@ -1,12 +1,14 @@
-"""The panel on the right: the chat's settings, or insight into a reply. Each is made when it is first opened."""
+"""The panel on the right: the chat's settings, insight into a reply, or both. Each is made when first opened."""
 
 from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from PySide6.QtCore import Signal
-from PySide6.QtWidgets import QStackedWidget
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QResizeEvent
+from PySide6.QtWidgets import QSplitter
 
+from draftlight import Trace
 from draftlight_app.store import Message
 from draftlight_app.window.chat.settings_panel import SettingsPanel
 from draftlight_app.window.state.alerts import Alert
@@ -17,41 +19,48 @@ from draftlight_app.window.state.session import Session
 if TYPE_CHECKING:
     from draftlight_app.window.insight.panel import InsightPanel
 
+_PAGES = ("settings", "insight")
+_LEAST_WIDTH = 340
+_VERSIONS_READ = 30
 
-class SidePanel(QStackedWidget):
+
+class SidePanel(QSplitter):
     changed = Signal()
     round_selected = Signal(object, int)
     """A message, and the number of a round in it."""
 
     def __init__(self, session: Session) -> None:
-        super().__init__()
+        super().__init__(Qt.Orientation.Vertical, handleWidth=3, childrenCollapsible=False)
         self._session = session
-        self.page = ""
-        """`settings`, `insight`, or nothing when it is shut."""
+        self.pages: set[str] = set()
+        """Those of `settings` and `insight` that are open."""
         self.settings: SettingsPanel | None = None
         self.insight: InsightPanel | None = None
         self._insight_state: Mapping[str, Any] = {}
         self._selection: tuple[int, Place] | None = None
-        self.setMinimumWidth(380)
+        self.setMinimumWidth(_LEAST_WIDTH)
         self.hide()
         session.shown_changed.connect(self._show_trace)
         session.drafting.changed.connect(self._show_settings)
         session.conversation.settings_changed.connect(self._show_settings)
 
+    @property
+    def page(self) -> str:
+        return min(self.pages, default="")
+
     def toggle(self, page: str) -> None:
-        self.open("" if page == self.page else page)
+        self._show_pages(self.pages ^ {page})
 
     def open(self, page: str) -> None:
-        self.page = page if page in ("settings", "insight") else ""
-        if page == "settings":
-            if self.settings is None:
-                self.settings = SettingsPanel(self._session)
-                self.addWidget(self.settings)
-            self.setCurrentWidget(self.settings)
-        elif page == "insight":
-            self.with_insight(self._raise_insight)
-        self.setVisible(bool(self.page))
-        self.changed.emit()
+        self._show_pages(self.pages | {page})
+
+    def run_again(self) -> None:
+        """The shown reply, with its seed and the sliders as they stand."""
+        message, trace = self._session.shown, self._session.shown_trace
+        if message is not None and trace is not None and trace.rounds:
+            self._session.conversation.run_again(message, trace)
+            self.open("insight")
+            self.with_insight(lambda panel: panel.show_page("runs"))
 
     def with_insight(self, act: Callable[["InsightPanel"], object]) -> None:
         if self.insight is None:
@@ -64,7 +73,7 @@ class SidePanel(QStackedWidget):
         self.open("insight")
 
     def hover(self, message: Message, place: Place | None) -> None:
-        if self.insight is None or self.page != "insight":
+        if self.insight is None or "insight" not in self.pages:
             return
         if place is not None and self._session.conversation.live is None and not self._shows(message):
             self._session.show(message)
@@ -83,11 +92,42 @@ class SidePanel(QStackedWidget):
             self.insight.refresh()
 
     def state(self) -> dict[str, Any]:
-        return {"page": self.page, "insight": self.insight.save_state() if self.insight else self._insight_state}
+        insight = self.insight.save_state() if self.insight else self._insight_state
+        return {"pages": sorted(self.pages), "insight": insight}
 
     def restore(self, state: Mapping[str, Any]) -> None:
         self._insight_state = saved if isinstance(saved := state.get("insight"), dict) else {}
-        self.open(str(state.get("page")))
+        pages = state.get("pages", [state.get("page")])  # The first release had one page at a time.
+        self._show_pages({page for page in _PAGES if isinstance(pages, list) and page in pages})
+
+    def resizeEvent(self, event: QResizeEvent) -> None:
+        roomy = self.width() >= 2 * _LEAST_WIDTH + self.handleWidth()
+        self.setOrientation(Qt.Orientation.Horizontal if roomy else Qt.Orientation.Vertical)
+        super().resizeEvent(event)
+
+    def _show_pages(self, pages: set[str]) -> None:
+        self.pages = pages
+        if "settings" in pages and self.settings is None:
+            self.settings = SettingsPanel(self._session)
+            self.insertWidget(0, self.settings)
+        if "insight" in pages:
+            self.with_insight(lambda _: self._arrange())
+        self._arrange()
+        self.setVisible(bool(pages))
+        self.changed.emit()
+
+    def _arrange(self) -> None:
+        for name, widget in zip(_PAGES, (self.settings, self.insight), strict=True):
+            if widget is not None:
+                widget.setVisible(name in self.pages)
+        self.setSizes([1000, 1000 if self.orientation() is Qt.Orientation.Horizontal else 2000])
+
+    def _versions(self) -> list[Trace]:
+        session = self._session
+        with session.alerts.catching():
+            messages = map(session.store.message, session.shown.siblings[-_VERSIONS_READ:] if session.shown else ())
+            return [trace for message in messages if message and (trace := session.replies.trace(message))]
+        return []
 
     def _shows(self, message: Message) -> bool:
         return self._session.shown is not None and self._session.shown.id == message.id
@@ -99,6 +139,8 @@ class SidePanel(QStackedWidget):
             session = self._session
             self.insight = panel = module.InsightPanel(session.worker, session.question)
             panel.restore_state(self._insight_state)
+            panel.versions = self._versions
+            panel.run_again.connect(self.run_again)
             panel.selected.connect(self._selected)
             panel.settings_chosen.connect(session.drafting.change)
             panel.draft_chosen.connect(session.loader.set_draft)
@@ -106,15 +148,12 @@ class SidePanel(QStackedWidget):
             session.loader.changed.connect(panel.show_pair)
             session.loader.about_to_change.connect(self.stop_jobs)
             self.addWidget(panel)
+            panel.hide()
             self._show_settings()
             self._show_trace()
             if self._selection and session.shown and session.shown.id == self._selection[0]:
                 panel.select(self._selection[1])
         act(self.insight)
-
-    def _raise_insight(self, panel: "InsightPanel") -> None:
-        if self.page == "insight":
-            self.setCurrentWidget(panel)
 
     def _selected(self, place: Place) -> None:
         if self._session.shown is not None:

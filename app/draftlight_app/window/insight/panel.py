@@ -1,11 +1,11 @@
 """The side panel. It builds a page when it is first opened, and draws only the page that can be seen."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QTabWidget, QWidget
+from PySide6.QtWidgets import QButtonGroup, QStackedWidget, QWidget
 
 from draftlight import Settings, Trace
 from draftlight_app.window.insight.charts.page import ChartsPage
@@ -16,34 +16,38 @@ from draftlight_app.window.insight.common.series import Series
 from draftlight_app.window.insight.inspect.page import InspectPage
 from draftlight_app.window.insight.race.page import RacePage
 from draftlight_app.window.insight.replay.page import ReplayPage
+from draftlight_app.window.insight.runs.page import RunsPage
 from draftlight_app.window.insight.throttle import Throttle
 from draftlight_app.window.insight.tuner.page import TunerPage
-from draftlight_app.window.kit.widgets import column
+from draftlight_app.window.kit.flow import flow
+from draftlight_app.window.kit.widgets import button, column, frame, row
 from draftlight_app.window.state.marks import Place
 from draftlight_app.worker import Worker
 
-PAGES = ("inspect", "charts", "replay", "race", "tuner")
+PAGES = ("inspect", "charts", "replay", "runs", "race", "tuner")
 _BETWEEN_STEPS_MS = 10
 
 
 class InsightPanel(QWidget):
-    """Without a `context` there is no chat to run, so the race and the tuner are left out."""
+    """Without a `context` there is no chat to run, so the pages that run one are left out."""
 
     selected = Signal(object)
     """The `Place` that the user went to in the panel."""
     settings_chosen = Signal(dict)
     draft_chosen = Signal(object)
+    run_again = Signal()
     busy_changed = Signal(bool)
     """A race or a search has taken the worker, or given it back."""
 
     def __init__(self, worker: Worker, context: Context | None = None, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self.setAccessibleName("Insight")
-        self.setMinimumWidth(380)
         self._worker, self._context = worker, context
         self.trace: Trace | None = None
         self._series = Series(Trace())
         self._settings: Settings | None = None
+        self.versions: Callable[[], list[Trace]] = list
+        """Gives all versions of the shown reply, the oldest first."""
         self._hovered: Place | None = None
         self._selected: Place | None = None
         self._names = PAGES if context else PAGES[:3]
@@ -51,14 +55,20 @@ class InsightPanel(QWidget):
         self._jobs: list[JobBar] = []
         self._throttle = Throttle(self._draw, self)
         self._export = ExportButton(lambda: self.trace)
-        self.tabs = QTabWidget()
-        self.tabs.setCornerWidget(self._export)
+        self.stack, self.tabs = QStackedWidget(), QButtonGroup(self)
         self._areas = {name: scrolled() for name in self._names}
-        for name, area in self._areas.items():
-            self.tabs.addTab(area, name.capitalize())
-        self.tabs.currentChanged.connect(self._draw)
-        self.setLayout(column(self.tabs))
-        self.setFocusProxy(self.tabs)
+        for number, (name, area) in enumerate(self._areas.items()):
+            tab = button(name.capitalize(), "flat")
+            tab.setCheckable(True)
+            self.tabs.addButton(tab, number)
+            self.stack.addWidget(area)
+        self.tabs.button(0).setChecked(True)
+        self.tabs.idToggled.connect(lambda: self.stack.setCurrentIndex(self.tabs.checkedId()))
+        self.stack.currentChanged.connect(self._draw)
+        bar = frame("bar")  # A tab bar would hide its last tabs where these wrap.
+        bar.setLayout(row(flow(*self.tabs.buttons(), spacing=0), self._export, spacing=0, margins=(5, 4, 2, 4)))
+        self.setLayout(column(bar, self.stack, spacing=0))
+        self.setFocusProxy(self.tabs.button(0))
 
     def page(self, name: str) -> QWidget:
         if name not in self._pages:
@@ -70,7 +80,7 @@ class InsightPanel(QWidget):
 
     def show_page(self, name: str) -> None:
         if name in self._names:
-            self.tabs.setCurrentIndex(self._names.index(name))
+            self.tabs.button(self._names.index(name)).setChecked(True)
 
     def show_trace(self, trace: Trace | None) -> None:
         if trace is not self.trace:
@@ -95,7 +105,7 @@ class InsightPanel(QWidget):
 
     def show_settings(self, settings: Settings) -> None:
         self._settings = settings
-        if isinstance(page := self._visible_page(), ChartsPage | TunerPage):
+        if isinstance(page := self._visible_page(), ChartsPage | RunsPage | TunerPage):
             page.show_settings(settings)
 
     def show_pair(self) -> None:
@@ -114,7 +124,7 @@ class InsightPanel(QWidget):
             job.stop()
 
     def save_state(self) -> dict[str, Any]:
-        return {"page": self._names[self.tabs.currentIndex()], "export_folder": self._export.folder}
+        return {"page": self._names[self.stack.currentIndex()], "export_folder": self._export.folder}
 
     def restore_state(self, state: Mapping[str, Any]) -> None:
         self.show_page(str(state.get("page")))
@@ -127,7 +137,7 @@ class InsightPanel(QWidget):
     def _visible_page(self) -> QWidget | None:
         if not self.isVisible():
             return None
-        name = self._names[self.tabs.currentIndex()]
+        name = self._names[self.stack.currentIndex()]
         if name not in self._pages:
             # Building a page and first painting it are two steps: together they would stall the event loop.
             self._pages[name] = self._build(name)
@@ -146,6 +156,11 @@ class InsightPanel(QWidget):
             return charts
         if name == "replay":
             return ReplayPage()
+        if name == "runs":
+            runs = RunsPage()
+            runs.run_again.connect(self.run_again)
+            runs.settings_chosen.connect(self.settings_chosen)
+            return runs
         assert self._context is not None
         page = (RacePage if name == "race" else TunerPage)(self._worker, self._context)
         if isinstance(page, TunerPage):
@@ -164,6 +179,8 @@ class InsightPanel(QWidget):
                 page.show_series(self._current_series(), self._settings)
             case ReplayPage():
                 page.show_trace(self.trace)
+            case RunsPage():
+                page.show_runs(self.trace, self.versions(), self._settings)
             case RacePage():
                 page.show_context()
 

@@ -64,12 +64,21 @@ FIGURES = {
         "Only a guess of the draft model has a confidence, and only one that the target judged can be right or wrong. "
         "Guesses that the threshold dropped during this reply were never offered, so no figure counts them."
     ),
-    "race_speedup": "The right lane's tokens a second divided by the left lane's. Both were measured, one at a time.",
+    "race_speedup": (
+        "The right lane's tokens a second divided by the left lane's, measured one lane at a time. Of several runs "
+        "this is the median, which is the one that plays; in brackets are the lowest and the highest."
+    ),
     "race_tokens": "Each token of the two replies compared by id, in order.",
-    "tuner_speedup": "Speed with these settings over that of plain decoding: both measured, or both predicted.",
+    "tuner_speedup": "Speed with these settings divided by that of plain decoding.",
     "in_use": "The cell that the sliders and the loaded draft match.",
-    "predicted": "Worked out from the draft's guesses along recorded replies and from timed passes. It was not run.",
-    "measured": "Timed in a real run with these settings.",
+    "predicted": (
+        "Worked out from the guesses along recorded replies, and scaled to agree with the cells that were measured. "
+        "It was not run."
+    ),
+    "measured": (
+        "Timed in real runs, in turns with Auto and plain decoding. A setting is tied with Auto unless one of the two "
+        "is ahead by 3%, in every run and on most prompts."
+    ),
 }
 
 NONE = "–"

@@ -4,13 +4,17 @@ from PySide6.QtGui import QColor, QHelpEvent, QTextDocumentFragment
 from PySide6.QtWidgets import QApplication, QLabel, QToolTip
 
 from draftlight import Round, Span, Trace
+from draftlight.measure import save_map, tune
 from draftlight_app.window.insight.common.parts import FigureRow
 from draftlight_app.window.insight.panel import PAGES, InsightPanel
+from draftlight_app.window.insight.race.race import Race
 from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.widgets import ElidedLabel
 from draftlight_app.window.state.definitions import FIGURES
 from draftlight_app.window.state.marks import Place
 from support.scripted import USED, finished, make_round, make_trace
-from support.worked_reply import worked_rounds
+from support.timed import Timed
+from support.worked_reply import worked_rounds, worked_trace
 
 UNTIMED = {"draft_seconds": 0, "check_seconds": 0, "seconds": 0, "plain_seconds": None}
 ODD_REPLIES = {
@@ -72,8 +76,8 @@ def test_a_hidden_panel_draws_nothing_and_catches_up_when_shown(bench):
 
 
 def test_a_tab_fills_itself_when_it_is_first_opened(bench, qtbot):
-    bench.panel.tabs.setCurrentIndex(1)
-    area = bench.panel.tabs.currentWidget()
+    bench.panel.tabs.button(1).click()
+    area = bench.panel.stack.currentWidget()
     qtbot.waitUntil(lambda: area.widget() is not None and area.widget().isVisible())
     assert area.widget().figures.values["speed"].text() == "16.0"
 
@@ -84,8 +88,8 @@ def test_the_page_is_remembered_and_a_panel_without_a_chat_has_no_race(bench, qt
     bench.open("charts")
     other.restore_state(bench.panel.save_state())
     other.restore_state({"page": "race", "export_folder": 3})
-    assert other.tabs.tabText(other.tabs.currentIndex()) == "Charts"
-    assert other.tabs.count() == 3
+    assert other.tabs.checkedButton().text() == "Charts"
+    assert other.stack.count() == 3
 
 
 def test_every_figure_has_its_definition_as_a_tooltip(bench):
@@ -124,8 +128,32 @@ def test_a_page_needs_no_scrolling_beside_the_chat(bench, qtbot, name):
     bench.panel.resize(380, 640)
     bench.open(name)
     qtbot.wait(10)
-    area = bench.panel.tabs.currentWidget()
+    area = bench.panel.stack.currentWidget()
     assert (area.horizontalScrollBar().maximum(), area.verticalScrollBar().maximum()) == (0, 0)
+
+
+@pytest.mark.parametrize("size", [10, 20])
+def test_in_the_narrowest_panel_no_page_is_cut_whatever_the_text_size(bench, qtbot, size):
+    engine, usual = Timed("good"), theme().font_size
+    save_map(tune(engine, clock=lambda: engine.now))
+    bench.load()
+    theme().apply(font_size=size)
+    try:
+        bench.panel.resize(340, 520)
+        for name in PAGES:
+            page = bench.open(name)
+            if name == "race":
+                page.forms[0].choice.setCurrentText("Custom")
+                page.keep(Race(worked_trace(), worked_trace(), (0.9, 1.0, 1.1)))
+            qtbot.wait(20)
+            assert (bench.panel.width(), bench.panel.height()) == (340, 520)
+            assert bench.panel.stack.currentWidget().horizontalScrollBar().maximum() == 0, name
+            for each in page.findChildren(QLabel):
+                if each.isVisible() and each.text() and not isinstance(each, ElidedLabel):
+                    whole = each.wordWrap() or each.width() >= each.sizeHint().width()
+                    assert whole and each.height() >= QLabel.heightForWidth(each, each.width()), (name, each.text())
+    finally:
+        theme().apply(font_size=usual)
 
 
 def test_plots_follow_the_theme(bench):

@@ -1,6 +1,7 @@
 from dataclasses import replace
 
 import pytest
+from PySide6.QtCore import QLocale
 
 import draftlight
 from draftlight.measure import save_preset
@@ -8,6 +9,7 @@ from draftlight_app.window.insight.race.race import Race
 from draftlight_app.window.state.marks import Place
 from support.qt import until
 from support.scripted import Gate, Scripted, make_round, make_trace
+from support.tables import rows
 from support.worked_reply import TEXT, worked_rounds, worked_trace
 
 WORDS = ["The", " cat", " sat", " on", " the", " mat", "<script>", "."]
@@ -30,14 +32,45 @@ def test_both_lanes_run_one_prompt_and_seed_and_are_compared(bench):
     bench.engine = Scripted(plain(), worked_rounds())
     bench.load()
     page = bench.open("race")
+    page.runs.setCurrentText("1 run")
     race(bench, page)
     assert bench.engine.prompts == [bench.messages, bench.messages]
     assert [asked.draft_max for asked in bench.engine.settings] == [0] * 8 + [4] * 4
     assert len({asked.seed for asked in bench.engine.settings} - {None}) == 1
-    assert [lane.name.text() for lane in page.view.lanes] == ["Plain", "Length 4, threshold 0.30"]
-    assert page.view.speedup.text() == "Measured speed-up: 1.60×"
+    assert [lane.name.text() for lane in page.view.lanes] == ["Plain", "Draft length 4, threshold 0.30"]
+    assert page.view.speedup.text() == "The right lane ran 1.60× as fast in a single run."
     assert page.view.verdict.text() == "Identical, token for token: 8 tokens."
     assert bench.heard["busy_changed"] == [True, False]
+
+
+def test_a_race_gives_the_median_and_range_of_its_runs_and_keeps_its_seed_and_history(bench):
+    def at(speedup):
+        return [replace(round_, seconds=0.1 / speedup) for round_ in plain()]
+
+    bench.engine = Scripted(at(1), at(1.42), at(0.89), at(1), at(1), at(1.45), at(1))  # The lanes take turns.
+    bench.load()
+    page = bench.open("race")
+    race(bench, page)
+    result = "The right lane ran 1.42× as fast (0.89–1.45 in 3 runs). Neither lane won every run."
+    assert page.view.speedup.text() == result
+    race(bench, page)
+    assert {asked.seed for asked in bench.engine.settings} == {int(page.seed.text())}
+    assert [row[1].split()[:2] for row in rows(page.history)] == [["1.00×", "1.00–1.00"], ["1.42×", "0.89–1.45"]]
+    page.history.selectRow(1)
+    assert page.view.speedup.text() == result
+    page.seed.setText("9" * 20)
+    race(bench, page)
+    assert "seed must be a whole number" in page.job.status.text()
+
+
+def test_a_threshold_means_what_was_typed_under_german_settings(bench, qtbot):
+    page = bench.open("race")
+    page.setLocale(QLocale("de_DE"))
+    form = page.forms[1]
+    form.choice.setCurrentText("Custom")
+    form.threshold.selectAll()
+    qtbot.keyClicks(form.threshold, "0.7\r")
+    assert form.onto(bench.settings).draft_p_min == 0.7
 
 
 def test_the_lanes_play_at_their_recorded_pace(bench, qtbot):
@@ -48,7 +81,10 @@ def test_the_lanes_play_at_their_recorded_pace(bench, qtbot):
     assert [lane.shown.text for lane in view.lanes] == ["The cat", "The cat sat on the mat"]
     assert view.strip.reached == 2
     view.show_at(0.65)
-    assert [lane.figures.text() for lane in view.lanes] == ["6 tokens · 0.7 s · 10.0/s", "8 tokens · 0.5 s · 16.0/s"]
+    assert [lane.figures.text() for lane in view.lanes] == [
+        "6 tokens in 0.7 s\n10.0 tokens/s",
+        "8 tokens in 0.5 s\n16.0 tokens/s",
+    ]
     view.play()
     qtbot.waitUntil(lambda: not view.playing, timeout=20_000)
     assert [lane.text.toPlainText() for lane in view.lanes] == [TEXT, TEXT]
@@ -59,7 +95,7 @@ def test_replies_that_part_say_where_and_point_at_it(bench):
     view.set_race(Race(worked_trace(), make_trace(plain([*WORDS[:4], " a", " mat"]))))
     view.finish()
     assert view.verdict.text() == "They part at token 5: “·the” against “·a”."
-    assert view.speedup.text() == "Measured speed-up: 0.62×, slower"
+    assert view.speedup.text() == "The right lane ran 0.62× as fast in a single run."
     assert view.strip.equal == [True] * 4 + [False, True, False, False]
     assert [lane.text.current for lane in view.lanes] == [Place(1, 1), Place(4, 0)]
 

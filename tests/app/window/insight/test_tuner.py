@@ -7,19 +7,24 @@ from PySide6.QtCore import Qt
 
 import draftlight
 from draftlight import CancelledError, Progress
-from draftlight.measure import Cell, Tuning, presets
+from draftlight.measure import Cell, Tuning, presets, save_map, saved_map
 from draftlight_app.window.insight.tuner import page as tuner_page
 from support.qt import until
+from support.tables import rows
 
 
-def cell(length, threshold, predicted, measured=None, draft="draft"):
-    return Cell(
-        draft=draft, lookup=True, draft_max=length, draft_p_min=threshold, predicted=predicted, measured=measured
-    )
+def cell(length, threshold, predicted, measured=None, draft="draft", lookup=True, **more):
+    speeds = {"predicted": predicted, "measured": measured}
+    return Cell(draft=draft, lookup=lookup, draft_max=length, draft_p_min=threshold, **speeds, **more)
 
 
-CELLS = (cell(2, 0.0, 28), cell(2, 0.3, 30), cell(4, 0.0, 16), cell(4, 0.3, 42, 20), cell(4, 0.0, 24, draft="other"))
-TUNING = Tuning(model="target", cells=CELLS, best=CELLS[3], auto=cell(None, None, None, 19), plain=cell(0, 0, 20, 10))
+CELLS = (
+    *(cell(2, 0.0, 14), cell(2, 0.3, 15), cell(4, 0.0, 8)),
+    cell(4, 0.3, 19, 20, runs=(1.9, 2.1), standing="faster"),
+    *(cell(4, 0.0, 12, draft="other"), cell(4, 0.3, 20, lookup=False)),
+)
+AUTO, PLAIN = cell(None, None, None, 19), cell(0, 0, 10, 10)
+TUNING = Tuning(model="target", cells=CELLS, best=CELLS[3], auto=AUTO, plain=PLAIN)
 
 
 @pytest.fixture
@@ -40,9 +45,9 @@ def searches(monkeypatch):
     return asked
 
 
-def search(bench, page):
+def search(bench, page, button=None):
     async def run():
-        page.job.button.click()
+        (button or page.job.button).click()
         await until(lambda: not page.job.busy, 90)
         await asyncio.sleep(0.02)
 
@@ -53,50 +58,52 @@ def search(bench, page):
 def test_the_heat_map_tells_measured_cells_from_predicted_ones(bench, page, searches):
     search(bench, page)
     assert searches == [([], ())]
-    assert {(note.x, note.y): (note.text, note.bold) for note in page.map.notes} == {
+    assert {(note.x, note.y): (note.text, note.bold) for note in page.results.map.notes} == {
         (0, 0): ("1.4", False),
         (0, 1): ("1.5", False),
         (1, 0): ("0.8", False),
         (1, 1): ("2.0", True),
     }
-    for outline in (page.map.measured, page.map.applied):
+    for outline in (page.results.map.measured, page.results.map.applied):
         assert (outline.xData[:4].mean(), outline.yData[:4].mean(), len(outline.xData)) == pytest.approx((1, 1, 6))
-    assert page.map.describe(1, 1).startswith(
-        "Length 4, threshold 0.30: measured 2.00× (20.0 tokens/s), predicted 2.10× (42.0 tokens/s)."
+    assert page.results.map.describe(1, 1).startswith(
+        "Draft length 4, threshold 0.30: 2.00× measured (1.90–2.10 in 2 runs), faster than Auto. It is in use."
     )
-    assert "length 4, threshold 0.30, 2.00× plain's 10.0 tokens/s" in page.best.text()
-    assert "Auto ran 1.90×" in page.best.text()
+    assert page.results.best.text().startswith("Best: draft length 4, threshold 0.30, with draft + lookup: 2.00×")
+    assert "Auto: 1.90× measured" in page.results.best.text()
+    assert (page.results.map.current, page.results.busy.isVisible()) == (CELLS[3], False)
     assert presets("target", "draft") == {"Tuned": CELLS[3].settings}
 
 
 def test_a_click_or_enter_applies_a_cell(bench, page, searches, qtbot):
     search(bench, page)
-    qtbot.mouseClick(page.map, Qt.MouseButton.LeftButton, pos=page.map.to_pixels(0, 1).toPoint())
+    qtbot.mouseClick(page.results.map, Qt.MouseButton.LeftButton, pos=page.results.map.to_pixels(0, 1).toPoint())
     for key in (Qt.Key.Key_Left, Qt.Key.Key_Down, Qt.Key.Key_Return):
-        qtbot.keyClick(page.map, key)
-    page.use_best.click()
+        qtbot.keyClick(page.results.map, key)
+    page.results.use_best.click()
     assert bench.heard["settings_chosen"] == [CELLS[1].settings, CELLS[0].settings, CELLS[3].settings]
     assert bench.heard["draft_chosen"] == []
 
 
 def test_drafts_are_compared_and_a_cell_of_another_loads_that_draft_first(bench, page, searches, qtbot):
     async def choose():
-        page.find_drafts = lambda model: ["draft", "other"]
+        page.drafts.find_drafts = lambda model: ["draft", "other"]
         page.drafts.click()
-        await until(page.drafts_menu.isVisible)
-        page.drafts_menu.actions()[1].trigger()
-        page.drafts_menu.close()
+        await until(page.drafts.choices.isVisible)
+        page.drafts.choices.actions()[1].trigger()
+        page.drafts.choices.close()
 
     bench.loop.run_until_complete(choose())
     search(bench, page)
     assert searches == [([], ("other",))]
-    rows = [page.drafters.topLevelItem(number) for number in range(page.drafters.topLevelItemCount())]
-    assert [(row.text(0), row.text(1)) for row in rows] == [
-        ("draft + lookup", "2.00× measured"),
-        ("other + lookup", "1.20× predicted"),
+    assert rows(page.results.drafters) == [
+        ["draft + lookup", "2.00× measured"],
+        ["draft", "2.00× predicted"],
+        ["other + lookup", "1.20× predicted"],
     ]
-    page.drafters.setCurrentItem(rows[1])
-    qtbot.keyClick(page.map, Qt.Key.Key_Return)
+    page.results.drafters.selectRow(2)
+    assert "A click changes draft model draft → other, threshold 0.30 → 0.00." in page.results.caption.text()
+    qtbot.keyClick(page.results.map, Qt.Key.Key_Return)
     assert (bench.heard["draft_chosen"], bench.heard["settings_chosen"]) == (["other"], [])
     bench.load(draft="other")
     qtbot.waitUntil(lambda: bench.heard["settings_chosen"] == [CELLS[4].settings])
@@ -105,7 +112,25 @@ def test_drafts_are_compared_and_a_cell_of_another_loads_that_draft_first(bench,
 def test_results_go_when_the_target_changes(bench, page, searches):
     search(bench, page)
     bench.load("larger")
-    assert (page.tuning, page.results.isVisible(), page.presets.names.count()) == (None, False, 0)
+    assert (page.results.tuning, page.results.isVisible(), page.presets.names.count()) == (None, False, 0)
+
+
+def test_a_click_says_all_that_it_changed(bench, page, searches, qtbot):
+    bench.settings = replace(bench.settings, draft_max=None, draft_min=2)
+    search(bench, page)
+    page.show_settings(bench.settings)
+    page.results.drafters.selectRow(1)
+    qtbot.keyClick(page.results.map, Qt.Key.Key_Return)
+    assert page.results.caption.text().endswith(
+        "Applied: draft length Auto → 4, lookup on → off, shortest draft 2 → 0."
+    )
+
+
+def test_a_saved_map_opens_on_autos_drafter_and_says_that_the_machine_was_busy(bench):
+    save_map(replace(TUNING, best=AUTO, busy=True))
+    bench.load()
+    results = bench.open("tuner").results
+    assert (results.map.current, results.busy.isVisible()) == (CELLS[3], True)
 
 
 def test_this_chat_gives_each_of_its_questions_the_latest_first(bench, page, searches):
@@ -158,7 +183,7 @@ def test_damaged_presets_are_reported_and_the_search_still_shows(bench, page, se
     (home / "config" / "tuning.json").write_text("{")
     search(bench, page)
     assert "damaged" in page.job.status.text()
-    assert len(page.map.cells) == 4
+    assert len(page.results.map.cells) == 4
 
 
 def test_a_search_with_real_models_fills_the_map(bench, tiny_target, tiny_draft):
@@ -168,6 +193,11 @@ def test_a_search_with_real_models_fills_the_map(bench, tiny_target, tiny_draft)
     page = bench.open("tuner")
     page.source.setCurrentText("This chat")
     search(bench, page)
-    assert page.drafters.topLevelItemCount() == 3
-    assert any(each.measured for each in page.tuning.cells)
-    assert len(page.map.notes) == len(page.map.cells) >= 13
+    assert page.results.drafters.rowCount() == 3
+    assert any(each.measured for each in page.results.tuning.cells)
+    assert len(page.results.map.notes) == len(page.results.map.cells) >= 13
+    map_ = page.results.map
+    map_.spot = spot = next(spot for spot, each in map_.cells.items() if not each.measured)
+    search(bench, page, page.results.measure)
+    assert (map_.spot, len(map_.current.runs)) == (spot, 3)
+    assert saved_map(tiny_target) == page.results.tuning

@@ -44,7 +44,7 @@ class SpeedChart(_Chart):
         places = [move.since.tokens_before for move in moves]
         dotted = pen(colours.rejected, 1.5 * ratio, Qt.PenStyle.DotLine)
         self.moves.setData(np.repeat(places, 2), np.tile([0.0, top], len(moves)), pen=dotted, connect="pairs")
-        least = 3.5 * theme().font_size * end / max(self.area.width(), 1)  # Tokens that a number takes up.
+        least = 3.5 * self.type_size * end / max(self.area.width(), 1)  # Tokens that a number takes up.
         self.notes = [
             Note(each.tokens_before + each.tokens / 2, top, decimal(each.speed), colours.text, BELOW, True)
             for each in self.series.stretches.settled
@@ -66,7 +66,7 @@ class PositionChart(_Chart):
         shares, colours = self.series.trace.figures.acceptance_by_position, theme().colours
         fill, end = blend(colours.window, colours.accepted, 0.7), max(len(shares), 4)
         self.bars.setOpts(x=np.arange(len(shares)) + 1, height=shares, width=0.7, brush=fill)
-        roomy = self.area.width() / end >= 3 * theme().font_size
+        roomy = self.area.width() / end >= 3 * self.type_size
         self.notes = [
             Note(at + 1, share, percent(share), colours.text, ABOVE) for at, share in enumerate(shares) if roomy
         ]
@@ -109,7 +109,7 @@ class ConfidenceChart(_Chart):
         self.line.setPen(pen(colours.accent, 2 * ratio))
         self.line.setValue(self.threshold)
         text = f"‹ {'Auto' if self.automatic else 'threshold'} {self.threshold:.2f} ›"
-        aside = (5.5 if self.threshold < 0.6 else -5.5) * theme().font_size / max(self.area.width(), 1)
+        aside = (5.5 if self.threshold < 0.6 else -5.5) * self.type_size / max(self.area.width(), 1)
         self.notes = [Note(self.threshold + aside, 1.24, text, colours.accent, BELOW, True)]
         self.frame((-0.02, 1.02), (-0.08, 1.2), [(step / 5, f"{step / 5:g}") for step in range(6)], _SHARES)
 

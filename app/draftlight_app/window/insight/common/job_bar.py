@@ -1,21 +1,21 @@
 """Start, progress and cancel for one long job on the worker."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from threading import Event
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QProgressBar, QWidget
 
 from draftlight import CancelledError, DraftlightError, Progress, Settings
 from draftlight_app.window.insight.common.parts import paragraph
-from draftlight_app.window.insight.race.race import Messages
 from draftlight_app.window.kit.widgets import button, column, set_role
 from draftlight_app.window.state.alerts import explain
 from draftlight_app.window.state.background import spawn
 from draftlight_app.worker import Emit, Job, Worker
 
 T = TypeVar("T")
+Messages = Sequence[Mapping[str, Any]]
 Context = Callable[[], tuple[Messages, Settings]]
 """Gives the chat up to the question of the reply that is shown, and the settings in force."""
 
@@ -26,9 +26,9 @@ class JobBar(QWidget):
     requested = Signal()
     busy_changed = Signal(bool)
 
-    def __init__(self, worker: Worker, action: str, hint: str) -> None:
+    def __init__(self, worker: Worker, action: str, purpose: str, hint: str) -> None:
         super().__init__()
-        self._worker, self._action = worker, action
+        self._worker, self._action, self._purpose = worker, action, purpose
         self._cancel: Callable[[], None] | None = None
         self.button, self.bar, self.status = button(action, "primary"), QProgressBar(), paragraph(1, "muted")
         self.bar.setAccessibleName(f"Progress: {action}")
@@ -49,7 +49,7 @@ class JobBar(QWidget):
     def run(self, work: Callable[[Emit, Event], T], done: Callable[[T], None]) -> None:
         waiting = self._worker.backlog
         try:
-            job = self._worker.submit(work)
+            job = self._worker.submit(work, self._purpose)
         except DraftlightError as error:
             self.say(str(error), "error")
             return

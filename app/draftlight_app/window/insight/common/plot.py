@@ -41,9 +41,9 @@ def blend(base: str, colour: str, share: float) -> QColor:
     return QColor(*(round(one + share * (other - one)) for one, other in pairs))
 
 
-def small_font(bold: bool = False) -> QFont:
+def small_font(bold: bool = False, size: int | None = None) -> QFont:
     font = QFont()
-    font.setPointSize(max(theme().font_size - 2, 7))
+    font.setPointSize(max((size or theme().font_size) - 2, 7))
     font.setBold(bold)
     return font
 
@@ -68,6 +68,10 @@ def even_ticks(low: float, high: float, most: int, least_step: float = 0.0) -> T
 class Plot(QWidget):
     """It has no `PlotItem`, whose menus take long to build and outlive it. Items are made once and then reused."""
 
+    PIXELS_A_POINT = 26
+    """The width that the plot needs for each point of its type. In less, its labels would run together."""
+    LEAST_LINES = 7
+
     def __init__(self, name: str, x_title: str = "", y_title: str = "") -> None:
         super().__init__()
         self.setAccessibleName(name)
@@ -91,6 +95,11 @@ class Plot(QWidget):
         self._overlay = _Overlay(self)
         self._style_axes()
         theme().changed.connect(self._restyle)
+
+    @property
+    def type_size(self) -> int:
+        """The theme's, as far as the plot is wide enough for it."""
+        return min(theme().font_size, max(self.width() // self.PIXELS_A_POINT + 2, 9))
 
     def draw(self) -> None:
         """Give every item its data and the theme's colours."""
@@ -141,17 +150,18 @@ class Plot(QWidget):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._view.resize(self.size())
         self._overlay.resize(self.size())
-        self.draw()
+        self._restyle()
 
     def _style_axes(self) -> None:
-        colours, line = theme().colours, theme().font_size * 1.5
+        colours, line = theme().colours, self.type_size * 1.5
         for axis in self._axes:
             axis.setPen(pen(colours.border))
             axis.setTextPen(pen(colours.muted))
-            axis.setStyle(tickFont=small_font(), tickTextOffset=3, hideOverlappingLabels=False)
+            axis.setStyle(tickFont=small_font(size=self.type_size), tickTextOffset=3, hideOverlappingLabels=False)
         self._axes[0].setHeight(6 + line * (1.9 if self.titles[0] else 1))
         self._axes[1].setWidth(line * 3)
-        self.setMinimumHeight(round(line * 7))
+        # A height that followed the width would bring a scroll bar, which changes the width.
+        self.setMinimumHeight(round(min(theme().font_size, 14) * 1.5 * self.LEAST_LINES))
 
     def _restyle(self) -> None:
         self._style_axes()
@@ -169,7 +179,7 @@ class _Overlay(QWidget):
         plot, colours, centred = self.parent(), theme().colours, Qt.AlignmentFlag.AlignCenter
         assert isinstance(plot, Plot)
         with QPainter(self) as painter:
-            fonts = {bold: small_font(bold) for bold in (False, True)}
+            fonts = {bold: small_font(bold, plot.type_size) for bold in (False, True)}
             painter.setFont(fonts[False])
             line, area = painter.fontMetrics().height(), plot.area
             origin = plot.to_pixels(0, 0)

@@ -7,7 +7,7 @@ from PySide6.QtWidgets import QSizePolicy, QWidget
 from draftlight import Choice, Source
 from draftlight_app.window.insight.common.parts import FigureRow, mark_colours, paint_chip, paragraph
 from draftlight_app.window.kit.theme import reading_font, theme
-from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, column, label, row, tip
+from draftlight_app.window.kit.widgets import IconButton, column, label, row, tip
 from draftlight_app.window.state.definitions import FIGURES, decimal, percent
 from draftlight_app.window.state.marks import Mark
 from draftlight_app.window.state.token_facts import TokenFacts, visible
@@ -24,7 +24,7 @@ class Inspector(QWidget):
         super().__init__()
         self.facts: TokenFacts | None = None
         self.title = _Title()
-        self.where = ElidedLabel(role="muted")
+        self.where = paragraph(1, "muted")
         self.figures = FigureRow(
             {"q": "draft, q", "p": "target, p", "textbook": "min(1, p/q)", "confidence": "confidence"}
         )
@@ -38,7 +38,7 @@ class Inspector(QWidget):
             control.setAutoRepeat(True)
             control.clicked.connect(lambda _checked=False, step=step: self.stepped.emit(step))
         sides = [
-            column(label(side.accessibleName(), "muted"), side, spacing=2)
+            column(label(side.accessibleName(), "muted", wrap=True), side, spacing=2)
             for side in (self.draft_choices, self.target_choices)
         ]
         self.setLayout(

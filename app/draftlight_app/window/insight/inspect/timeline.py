@@ -80,7 +80,7 @@ class RoundBars(Plot):
         dotted = pen(colours.rejected, 1.5 * ratio, Qt.PenStyle.DotLine)
         self.moves.setData(np.repeat(moved, 2), np.tile([0.0, top], len(moved)), pen=dotted, connect="pairs")
         self.notes = []
-        if self.area.width() / self.span >= theme().font_size:
+        if self.area.width() / self.span >= self.type_size:
             self.notes = [
                 Note(bar + 1, top, f"{series.tokens[bar]:.0f}", colours.text, BELOW, bar == self.current)
                 for bar in bars.tolist()

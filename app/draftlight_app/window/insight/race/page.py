@@ -1,27 +1,35 @@
 """Setting a race up, running it on the worker, and showing it."""
 
 import contextlib
+import secrets
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QDoubleSpinBox, QGridLayout, QLineEdit, QSpinBox, QWidget
+from PySide6.QtGui import QRegularExpressionValidator, QShowEvent
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
 
-from draftlight import DRAFT_SETTINGS, MAX_DRAFT, DraftlightError, Settings
-from draftlight.measure import presets
+from draftlight import MAX_DRAFT, DraftlightError, Settings
+from draftlight.measure import LoadMeter, presets
 from draftlight_app.window.insight.common.job_bar import Context, JobBar
 from draftlight_app.window.insight.common.parts import MARGINS, narrow
-from draftlight_app.window.insight.race.race import Race, last_question, run_race
+from draftlight_app.window.insight.common.table import Row, Table
+from draftlight_app.window.insight.race.race import Race, lane_name, last_question, run_race
 from draftlight_app.window.insight.race.view import RaceView, RaceWindow
+from draftlight_app.window.kit.flow import flow
+from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
 from draftlight_app.window.kit.widgets import IconButton, column, label, row, tip
+from draftlight_app.window.state.captions import made_by
+from draftlight_app.window.state.definitions import count, decimal
+from draftlight_app.window.state.moves import USUAL
 from draftlight_app.worker import Worker
 
-_AUTO: dict[str, Any] = {name: getattr(Settings(), name) for name in DRAFT_SETTINGS}
 _PLAIN, _SLIDERS, _CUSTOM = "Plain", "The sliders", "Custom"
+_RUNS = {"3 runs": 3, "5 runs": 5, "1 run": 1}
+_RACES_KEPT = 20
 _HINT = (
-    "The same prompt and seed run twice, one after the other, so that the two do not compete. Then both play side by "
-    "side at their recorded pace."
+    "The two lanes write the same reply, one after the other so that they do not compete, and do so several times. "
+    "Then both play side by side at their recorded pace."
 )
 
 
@@ -30,7 +38,7 @@ class LaneForm(QWidget):
 
     def __init__(self, side: str, first: str) -> None:
         super().__init__()
-        self.choice, self.length, self.threshold = narrow(QComboBox()), QSpinBox(), QDoubleSpinBox()
+        self.choice, self.length, self.threshold = narrow(QComboBox()), WholeBox(), DecimalBox()
         self.lookup = QCheckBox("Lookup")
         self.length.setRange(-1, MAX_DRAFT)
         self.threshold.setRange(-0.05, 1)
@@ -38,14 +46,14 @@ class LaneForm(QWidget):
         self.choice.setAccessibleName(f"{side} lane")
         self.choice.addItem(first)
         self._custom = QWidget()
-        grid = QGridLayout(self._custom)
-        grid.setContentsMargins(0, 0, 0, 0)
-        for line, (name, box) in enumerate((("Length", self.length), ("Threshold", self.threshold))):
+        fields = column(spacing=2)
+        for name, box in (("Draft length", self.length), ("Threshold", self.threshold)):
             box.setSpecialValueText("Auto")
             box.setAccessibleName(f"{side} lane: {name}")
-            grid.addWidget(label(name, "muted"), line, 0)
-            grid.addWidget(box, line, 1)
-        grid.addWidget(self.lookup, 2, 1)
+            fields.addWidget(label(name, "muted", wrap=True))
+            fields.addWidget(box)
+        fields.addWidget(self.lookup)
+        self._custom.setLayout(fields)
         self.length.setValue(4)
         self.threshold.setValue(0)
         self.lookup.setChecked(True)
@@ -55,8 +63,8 @@ class LaneForm(QWidget):
 
     def offer(self, named: Mapping[str, Mapping[str, Any]]) -> None:
         chosen = self.choice.currentText()
-        self._choices = {_PLAIN: _AUTO | {"draft_max": 0}, "Auto": _AUTO, _SLIDERS: {}}
-        self._choices |= {f"Preset: {name}": _AUTO | dict(values) for name, values in named.items()}
+        self._choices = {_PLAIN: USUAL | {"draft_max": 0}, "Auto": USUAL, _SLIDERS: {}}
+        self._choices |= {f"Preset: {name}": USUAL | dict(values) for name, values in named.items()}
         self.choice.clear()
         self.choice.addItems([*self._choices, _CUSTOM])
         self.choice.setCurrentText(chosen)
@@ -67,7 +75,7 @@ class LaneForm(QWidget):
             "draft_p_min": None if self.threshold.value() < 0 else self.threshold.value(),
             "lookup": self.lookup.isChecked(),
         }
-        return replace(settings, **self._choices.get(self.choice.currentText(), _AUTO | typed))
+        return replace(settings, **self._choices.get(self.choice.currentText(), USUAL | typed))
 
     def _show_custom(self, text: str) -> None:
         self._custom.setVisible(text == _CUSTOM)
@@ -77,7 +85,7 @@ class RacePage(QWidget):
     def __init__(self, worker: Worker, context: Context) -> None:
         super().__init__()
         self._worker, self._context = worker, context
-        self.prompt, self.limit = QLineEdit(), QSpinBox()
+        self.prompt, self.limit = QLineEdit(), WholeBox()
         self.prompt.setAccessibleName("Prompt of the race")
         self.prompt.setToolTip(tip("Leave this empty to race on this chat, up to the question of the reply shown."))
         self.limit.setRange(1, 2048)
@@ -85,23 +93,38 @@ class RacePage(QWidget):
         self.limit.setSuffix(" tokens")
         self.limit.setAccessibleName("Most tokens in each lane")
         self.limit.setToolTip(tip("Each lane stops after so many tokens."))
+        self.runs, self.seed = QComboBox(), QLineEdit(placeholderText="Seed")
+        self.runs.addItems(list(_RUNS))
+        self.runs.setAccessibleName("Runs of each lane")
+        self.runs.setToolTip(tip("One run can be far off. Several give a range."))
+        self.seed.setValidator(QRegularExpressionValidator("[0-9]{0,20}", self))
+        self.seed.setAccessibleName("Seed of the race")
+        self.seed.setToolTip(
+            tip("The seed stays from race to race, so that they write the same text. Clear it for a new one.")
+        )
+        self.races: list[Race] = []
+        """The latest first."""
+        self.history = Table("Races so far. Select one to see it again.", ["Race", "Speed-up"])
+        self.history.picked.connect(lambda number: self._show(self.races[number]))
         self.forms = LaneForm("Left", _PLAIN), LaneForm("Right", _SLIDERS)
-        self.job, self.view = JobBar(worker, "Race", _HINT), RaceView(0.9)
+        self.job, self.view = JobBar(worker, "Race", "a race", _HINT), RaceView(0.9)
         self.job.requested.connect(self.start)
         self.prompt.returnPressed.connect(self.start)
         self.enlarge = IconButton("ph.projector-screen", "Open in large type")
         self.enlarge.clicked.connect(self._open_large)
         self.view.controls.addWidget(self.enlarge)
         layout = column(
-            row(self.prompt, self.limit, self.job.button),
+            self.prompt,
             row(*self.forms, spacing=12),
+            flow(self.limit, self.runs, self.seed, self.job.button),
             self.job,
             self.view,
+            self.history,
             None,
             spacing=8,
             margins=MARGINS,
         )
-        layout.setStretch(3, 1000)
+        layout.setStretch(4, 1000)
         self.setLayout(layout)
         self.view.hide()
 
@@ -130,13 +153,25 @@ class RacePage(QWidget):
         if not last_question(messages):
             self.job.say("Type a prompt, or send a message in the chat first.", "error")
             return
-        settings = replace(settings, max_tokens=self.limit.value(), top_choices=0)
-        lanes = self.forms[0].onto(settings), self.forms[1].onto(settings)
+        if not self.seed.text():
+            self.seed.setText(str(secrets.randbits(20) if settings.seed is None else settings.seed))
+        try:
+            settings = replace(settings, max_tokens=self.limit.value(), top_choices=0, seed=int(self.seed.text()))
+        except DraftlightError as error:
+            self.job.say(str(error), "error")
+            return
+        lanes, runs = (self.forms[0].onto(settings), self.forms[1].onto(settings)), _RUNS[self.runs.currentText()]
         self.view.pause()
-        self.job.run(lambda emit, cancel: run_race(self._worker.engine, messages, lanes, emit, cancel), self._show)
+        self.job.run(lambda emit, cancel: run_race(self._worker.engine, messages, lanes, runs, emit, cancel), self.keep)
+
+    def keep(self, race: Race) -> None:
+        self.races = [race, *self.races][:_RACES_KEPT]
+        self.history.show_rows([_row(each) for each in self.races], 0)
+        self._show(race)
 
     def _show(self, race: Race) -> None:
-        self.job.say(" ".join(dict.fromkeys(notice.message for notice in race.left.notices + race.right.notices)))
+        notes = [notice.message for notice in race.left.notices + race.right.notices] + [LoadMeter.WARNING] * race.busy
+        self.job.say(" ".join(dict.fromkeys(notes)), "warning")
         self.view.set_race(race)
         self.view.show()
         if self.isVisible():
@@ -146,3 +181,15 @@ class RacePage(QWidget):
         if self.view.race is not None:
             self.view.pause()
             RaceWindow(self.view.race, self).show()
+
+
+def _row(race: Race) -> Row:
+    left, right = race.left, race.right
+    question = " ".join(left.prompt[:40].split()) + "…" * (len(left.prompt) > 40)
+    about = f"“{question}” · {count(left.figures.tokens, 'token')} · seed {left.settings.seed}"
+    speedup = [decimal(race.speedup, 2, "×"), race.range, "busy" * race.busy]
+    texts = [
+        f"{lane_name(right.settings)} against {lane_name(left.settings)}\n{about}",
+        "\n".join(filter(None, speedup)),
+    ]
+    return Row(texts, f"{made_by(right)}\n{race.result} {LoadMeter.WARNING * race.busy}".strip())

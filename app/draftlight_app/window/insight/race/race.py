@@ -1,17 +1,17 @@
 """One prompt and seed under two settings, run one after the other and compared."""
 
-import secrets
 import threading
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from itertools import zip_longest
-from typing import Any
 
 from draftlight import CancelledError, Engine, Event, Progress, Round, Settings, Trace
-from draftlight_app.window.state.definitions import count, setting
+from draftlight.measure import LoadMeter
+from draftlight_app.window.insight.common.job_bar import Messages
+from draftlight_app.window.state.definitions import capital, count, decimal
+from draftlight_app.window.state.moves import drafting_name, values_of
 from draftlight_app.window.state.token_facts import quoted
 
-Messages = Sequence[Mapping[str, Any]]
 _REPORT_SECONDS = 0.5  # Of decoding. Each report wakes the window, which competes with the run that is being timed.
 
 
@@ -19,11 +19,28 @@ _REPORT_SECONDS = 0.5  # Of decoding. Each report wakes the window, which compet
 class Race:
     left: Trace
     right: Trace
+    """The two replies of the run with the median speed-up."""
+    speedups: tuple[float, ...] = ()
+    """Of every run."""
+    busy: bool = False
 
     @property
     def speedup(self) -> float | None:
         left, right = self.left.figures.tokens_per_second, self.right.figures.tokens_per_second
         return right / left if left and right else None
+
+    @property
+    def range(self) -> str:
+        """Empty after a single run."""
+        return f"{min(self.speedups):.2f}–{max(self.speedups):.2f}" if len(self.speedups) > 1 else ""
+
+    @property
+    def result(self) -> str:
+        ratio = f"The right lane ran {decimal(self.speedup, 2, '×')} as fast"
+        if not self.range:
+            return f"{ratio} in a single run."
+        unclear = " Neither lane won every run." if min(self.speedups) <= 1 <= max(self.speedups) else ""
+        return f"{ratio} ({self.range} in {len(self.speedups)} runs).{unclear}"
 
     @property
     def matches(self) -> list[bool]:
@@ -50,13 +67,7 @@ class Race:
 
 
 def lane_name(settings: Settings) -> str:
-    if settings.draft_max == 0:
-        return "Plain"
-    name = f"Length {setting(settings.draft_max)}, threshold {setting(settings.draft_p_min)}"
-    if settings.draft_max is None and settings.draft_p_min is None:
-        name = "Auto"
-    extras = [f"minimum {settings.draft_min}"] * bool(settings.draft_min) + ["no lookup"] * (not settings.lookup)
-    return ", ".join([name, *extras, *[f"leniency {settings.leniency:.2f}"] * bool(settings.leniency)])
+    return capital(drafting_name(values_of(settings)))
 
 
 def last_question(messages: Messages) -> str:
@@ -67,28 +78,33 @@ def run_race(
     engine: Engine,
     messages: Messages,
     lanes: tuple[Settings, Settings],
+    runs: int,
     emit: Callable[[Event], None],
     cancel: threading.Event,
 ) -> Race:
-    """One job for the worker, so that nothing runs between the lanes. They share the left lane's seed."""
-    seed = secrets.randbits(32) if lanes[0].seed is None else lanes[0].seed
-    info, traces = engine.info, []
-    for number, lane in enumerate(lanes):
-        settings, name, limit = replace(lane, seed=seed), lane_name(lane), lane.max_tokens or 0
-        trace = Trace(
-            model=info.model, draft=info.draft, runner=info.runner, prompt=last_question(messages), settings=settings
-        )
-        message, reported = f"Run {number + 1} of 2: {name}", 0.0
-        emit(Progress("measure", message, number * limit, 2 * limit))
+    """One job for the worker, so that nothing runs between the lanes. They take turns to go first."""
+    info, meter, heats = engine.info, LoadMeter(), []
+    limit, question = lanes[0].max_tokens or 0, last_question(messages)
+
+    def run(settings: Settings, done: int) -> Trace:
+        trace = Trace(model=info.model, draft=info.draft, runner=info.runner, prompt=question, settings=settings)
+        message, reported = f"Run {done // 2 + 1} of {runs}: {lane_name(settings)}", 0.0
+        emit(Progress("measure", message, done * limit, 2 * runs * limit))
         for event in engine.events(messages, settings, cancel):
             trace.add(event)
             if isinstance(event, Round) and trace.figures.seconds - reported >= _REPORT_SECONDS:
                 reported = trace.figures.seconds
-                emit(Progress("measure", message, number * limit + trace.figures.tokens, 2 * limit))
+                emit(Progress("measure", message, done * limit + trace.figures.tokens, 2 * runs * limit))
         if cancel.is_set():
             raise CancelledError("Stopped.")
-        traces.append(trace)
-    return Race(*traces)
+        return trace
+
+    for number in range(runs):
+        order = -1 if number % 2 else 1
+        left, right = [run(lane, 2 * number + turn) for turn, lane in enumerate(lanes[::order])][::order]
+        heats.append(Race(left, right))
+    median = sorted(heats, key=lambda heat: heat.speedup or 0)[len(heats) // 2]
+    return Race(median.left, median.right, tuple(filter(None, (heat.speedup for heat in heats))), meter.busy)
 
 
 def _token_at(trace: Trace, position: int) -> str:

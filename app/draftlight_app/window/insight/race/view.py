@@ -4,16 +4,16 @@ import time
 from bisect import bisect_right
 from itertools import accumulate
 
-from PySide6.QtCore import QRectF, Qt, QTimer
+from PySide6.QtCore import QObject, QRectF, Qt, QTimer
 from PySide6.QtGui import QColor, QHideEvent, QPainter, QPaintEvent
-from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
+from PySide6.QtWidgets import QGridLayout, QProgressBar, QSizePolicy, QWidget
 
 from draftlight import Drafted, Trace
 from draftlight_app.window.insight.common.parts import paragraph, set_type_size
 from draftlight_app.window.insight.race.race import Race, lane_name
 from draftlight_app.window.insight.replay.window import LargeWindow
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, column, row, set_role, tip
+from draftlight_app.window.kit.widgets import IconButton, column, row, set_role, tip
 from draftlight_app.window.reading.token_view import TokenView
 from draftlight_app.window.state.definitions import FIGURES, decimal
 from draftlight_app.window.state.marks import Place, place_of
@@ -22,25 +22,23 @@ from draftlight_app.window.state.token_facts import summary
 _FRAME_MS = 40
 
 
-class Lane(QWidget):
-    def __init__(self) -> None:
-        super().__init__()
+class Lane(QObject):
+    def __init__(self, parent: QObject) -> None:
+        super().__init__(parent)
         self.source, self.shown = Trace(), Trace()
         self._ends: list[float] = []
-        self.name, self.figures = ElidedLabel(role="heading"), ElidedLabel(role="muted")
+        self.name, self.figures = paragraph(1, "heading"), paragraph(2, "muted")
         self.bar, self.text = QProgressBar(), TokenView()
         self.bar.setAccessibleName("Tokens so far")
         self.figures.setToolTip(tip(f"Tokens, decoding time, and speed. {FIGURES['speed']}"))
         self.text.set_show_rejected(False)
         self.text.hovered.connect(self._explain)
-        self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Expanding)
-        self.setLayout(column(self.name, self.bar, self.figures, self.text, spacing=3))
+        self.text.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Expanding)
 
     def set_trace(self, trace: Trace) -> None:
         self.source, self.shown = trace, Trace()
         self._ends = list(accumulate(round_.seconds for round_ in trace.rounds))
         self.name.setText(lane_name(trace.settings))
-        self.name.setToolTip(tip(self.name.text()))
         self.bar.setRange(0, max(trace.figures.tokens, 1))
         self.text.set_trace(self.shown)
 
@@ -57,7 +55,7 @@ class Lane(QWidget):
         figures = self.shown.figures
         self.bar.setValue(figures.tokens)
         clock = figures.seconds if done == len(rounds) else seconds
-        self.figures.setText(f"{figures.tokens} tokens · {clock:.1f} s · {decimal(figures.tokens_per_second)}/s")
+        self.figures.setText(f"{figures.tokens} tokens in {clock:.1f} s\n{decimal(figures.tokens_per_second)} tokens/s")
 
     def _explain(self, place: Place | None) -> None:
         self.text.setToolTip(tip(summary(self.shown, place)) if place else "")
@@ -88,8 +86,8 @@ class RaceView(QWidget):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.race: Race | None = None
-        self.lanes, self.strip = (Lane(), Lane()), MatchStrip()
-        self.speedup, self.verdict = ElidedLabel(role="heading"), paragraph(1)
+        self.lanes, self.strip = (Lane(self), Lane(self)), MatchStrip()
+        self.speedup, self.verdict = paragraph(1, "heading"), paragraph(1)
         self.speedup.setToolTip(tip(FIGURES["race_speedup"]))
         self.verdict.setToolTip(tip(FIGURES["race_tokens"]))
         self.toggle, self.skip = (
@@ -102,9 +100,17 @@ class RaceView(QWidget):
         self._scale = scale
         self._timer = QTimer(self, interval=_FRAME_MS)
         self._timer.timeout.connect(self._tick)
-        self.controls = row(self.toggle, self.skip, self.speedup)
+        self.controls = row(self.toggle, self.skip, self.strip)
         self.controls.setStretch(2, 1)
-        self.setLayout(column(self.controls, self.verdict, self.strip, row(*self.lanes, spacing=12)))
+        lanes = QGridLayout()  # The lanes stay level, however their names wrap.
+        lanes.setHorizontalSpacing(12)
+        lanes.setVerticalSpacing(3)
+        for side, lane in enumerate(self.lanes):
+            for line, widget in enumerate((lane.name, lane.bar, lane.figures, lane.text)):
+                lanes.addWidget(widget, line, side)
+            lanes.setColumnStretch(side, 1)
+        lanes.setRowStretch(3, 1)
+        self.setLayout(column(self.speedup, self.verdict, self.controls, lanes))
         theme().changed.connect(self._set_fonts)
         self._set_fonts()
 
@@ -119,9 +125,9 @@ class RaceView(QWidget):
 
     def set_race(self, race: Race) -> None:
         self.pause()
-        self.race, ratio = race, race.speedup
+        self.race = race
         self._end = max(sum(round_.seconds for round_ in trace.rounds) for trace in (race.left, race.right))
-        self.speedup.setText(f"Measured speed-up: {decimal(ratio, 2, '×')}{', slower' if ratio and ratio < 1 else ''}")
+        self.speedup.setText(race.result)
         self.verdict.setText(race.verdict)
         set_role(self.verdict, "" if race.parting is None else "warning")
         self.strip.equal = race.matches
@@ -171,7 +177,7 @@ class RaceView(QWidget):
         self.finish() if seconds >= self._end else self.show_at(seconds)
 
     def _set_fonts(self) -> None:
-        set_type_size(self.speedup, self._scale * 1.2)
+        set_type_size(self.speedup, self._scale * 1.05)
         set_type_size(self.verdict, self._scale)
         for lane in self.lanes:
             lane.text.set_scale(self._scale)

@@ -8,13 +8,13 @@ from PySide6.QtGui import QHideEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QSlider, QWidget
 
 from draftlight import Trace
-from draftlight.models import short_name
 from draftlight_app.window.insight.common.parts import paragraph, set_type_size
 from draftlight_app.window.insight.replay.playback import Playback
 from draftlight_app.window.insight.replay.stage import Stage
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, column, label, row, tip
 from draftlight_app.window.reading.token_view import TokenView
+from draftlight_app.window.state.captions import made_by
 from draftlight_app.window.state.definitions import count
 from draftlight_app.window.state.marks import Place
 from draftlight_app.window.state.token_facts import summary
@@ -40,7 +40,7 @@ class ReplayView(QWidget):
         self._scale, self._looping, self._due = 1.0, False, 0.0
         self._timer = QTimer(self, singleShot=True, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self.tick)
-        self.question, self.pair = ElidedLabel(role="heading"), ElidedLabel(role="muted")
+        self.question, self.pair = ElidedLabel(role="heading"), paragraph(1, "muted")
         self.text, self.stage, self.narration = TokenView(), Stage(), paragraph(3)
         self.counter = label(role="muted")
         self.slider, self.pace = QSlider(Qt.Orientation.Horizontal), QComboBox()
@@ -61,9 +61,9 @@ class ReplayView(QWidget):
         ):
             control.clicked.connect(action)
             QShortcut(QKeySequence(key), self, action, context=Qt.ShortcutContext.WidgetWithChildrenShortcut)
-        self.controls = row(self.back, self.toggle, self.forward, self.pace, None, self.counter)
+        self.controls = row(self.back, self.toggle, self.forward, self.pace, None)
         titles = column(self.question, self.pair, spacing=0)
-        layout = column(titles, self.text, self.stage, self.narration, self.slider, self.controls)
+        layout = column(titles, self.text, self.stage, self.narration, row(self.slider, self.counter), self.controls)
         layout.setStretch(1, 1)
         self.setLayout(layout)
         self.setFocusProxy(self.toggle)
@@ -81,8 +81,7 @@ class ReplayView(QWidget):
         self.playback = Playback(trace)
         self.question.setText(" ".join(trace.prompt[:400].split()))
         self.question.setToolTip(tip(trace.prompt[:1000]))
-        draft = f", drafted by {short_name(trace.draft)}" if trace.draft else ""
-        self.pair.setText(short_name(trace.model) + draft)
+        self.pair.setText(made_by(trace) if trace.rounds else "")
         self._show()
 
     def refresh(self) -> None:

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QKeyEvent, QKeySequence, QResizeEvent, QShortcut
 from PySide6.QtWidgets import QTabWidget, QWidget
 
@@ -42,7 +42,7 @@ class LargeWindow(QWidget):
         QShortcut(QKeySequence("F11"), self, self._toggle_full_screen)
         QShortcut(QKeySequence("Esc"), self, self.showNormal)
         QShortcut(QKeySequence.StandardKey.Close, self, self.close)
-        self.resize(1240, _USUAL_HEIGHT)
+        self.resize(QSize(1240, _USUAL_HEIGHT).boundedTo(self.screen().availableSize()))
 
     def set_scale(self, scale: float) -> None:
         raise NotImplementedError
@@ -71,8 +71,8 @@ class ReplayWindow(LargeWindow):
         legend.show_marks([mark for mark in Mark if trace.lenient or mark is not Mark.TOLERATED])
         fold = IconButton("ph.chart-bar", "Show or hide the details (D)")
         fold.clicked.connect(self._fold)
-        self.view.controls.insertWidget(self.view.controls.count() - 1, legend)
-        self.view.controls.insertStretch(self.view.controls.count() - 1, 1)
+        self.view.controls.addWidget(legend)
+        self.view.controls.addStretch(1)
         self.view.controls.addWidget(fold)
         self.view.controls.addWidget(self.full_screen)
         self.setLayout(row(self.view, self.details, spacing=16, margins=(24, 12, 8, 12)))

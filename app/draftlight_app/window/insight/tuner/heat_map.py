@@ -1,45 +1,31 @@
 """The tuner's grid for one drafter: speed-up by draft length and threshold."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QFocusEvent, QKeyEvent, QMouseEvent
+from PySide6.QtGui import QKeyEvent, QMouseEvent
 
 from draftlight import Settings
-from draftlight.measure import Cell
+from draftlight.measure import Cell, Tuning
+from draftlight.models import short_name
 from draftlight_app.window.insight.common.plot import Note, Plot, blend, pen
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.state.definitions import FIGURES, setting
+from draftlight_app.window.state.definitions import FIGURES, capital
+from draftlight_app.window.state.moves import changes, values_of
 
 Spot = tuple[int, int]
 _OUTLINE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1), (np.nan, np.nan)])
 
 
-def cell_name(cell: Cell) -> str:
-    if cell.draft_max == 0:
-        return "plain decoding"
-    if cell.draft_max is None:
-        return "Auto"
-    return f"length {cell.draft_max}" + (f", threshold {setting(cell.draft_p_min)}" if cell.draft else "")
-
-
-def gain_of(cell: Cell, plain: Cell) -> float:
-    """A prediction is held against plain's prediction: the machine may have been busier then than in the race."""
-    return cell.speed / (plain.speed if cell.measured else plain.predicted or plain.speed)
-
-
-def describe_cell(cell: Cell, plain: Cell) -> str:
-    kinds = {"measured": replace(cell, predicted=None), "predicted": replace(cell, measured=None)}
-    parts = [
-        f"{kind} {gain_of(one, plain):.2f}× ({one.speed:.1f} tokens/s)" for kind, one in kinds.items() if one.speed
-    ]
-    name = cell_name(cell)
-    return f"{name[0].upper()}{name[1:]}: {', '.join(parts)}."
+def describe_cell(tuning: Tuning, cell: Cell) -> str:
+    return f"{capital(cell.name)}: {tuning.describe(cell)}."
 
 
 class HeatMap(Plot):
+    PIXELS_A_POINT = 42
+    LEAST_LINES = 16
+
     chosen = Signal(object)
     pointed = Signal(object)
     """Each with a `Cell`."""
@@ -48,8 +34,7 @@ class HeatMap(Plot):
         name = "Speed-up by draft length and threshold. The arrow keys move, and Enter applies a cell."
         super().__init__(name, "draft length", "threshold")
         self.cells: dict[Spot, Cell] = {}
-        self.plain = Cell(draft=None, lookup=False, draft_max=0, draft_p_min=None, measured=1.0)
-        self._most = 1.0
+        self._tuning: Tuning | None = None
         self.spot: Spot | None = None
         """Where the keyboard is."""
         self._lengths: list[int] = []
@@ -60,29 +45,49 @@ class HeatMap(Plot):
         self.tiles = self.add_bars()
         self.measured, self.applied, self._focus = (self.add_curve() for _ in range(3))
 
-    def show_cells(self, cells: Sequence[Cell], plain: Cell, most: float) -> None:
-        """The speed-up `most` gets the deepest colour, so that the maps of several drafters can be compared."""
+    @property
+    def current(self) -> Cell | None:
+        return self.cells[self.spot] if self.spot else None
+
+    def show_cells(self, tuning: Tuning, cells: Sequence[Cell], current: Cell) -> None:
+        self._tuning = tuning
         self._lengths = sorted({cell.draft_max or 0 for cell in cells})
         self._thresholds = sorted({cell.draft_p_min or 0 for cell in cells})
         self.cells = {
             (self._lengths.index(cell.draft_max or 0), self._thresholds.index(cell.draft_p_min or 0)): cell
             for cell in cells
         }
-        self.plain, self._most = plain, most
-        self.spot = max(self.cells, key=lambda spot: gain_of(self.cells[spot], plain), default=None)
+        self.spot = next(spot for spot, cell in self.cells.items() if cell == current)
         self.draw()
 
     def show_settings(self, draft: str | None, settings: Settings) -> None:
         self._in_force = draft, settings
         self.draw()
 
+    def changes(self, cell: Cell) -> str:
+        """All that applying the cell would change."""
+        if self._in_force is None:
+            return ""
+        draft, settings = self._in_force
+        changed = changes(values_of(settings), cell.settings)
+        if cell.draft != draft and cell.draft_max != 0:
+            old, new = (short_name(name) if name else "none" for name in (draft, cell.draft))
+            changed.insert(0, f"draft model {old} → {new}")
+        return ", ".join(changed)
+
+    def offer(self, cell: Cell) -> str:
+        return f"A click changes {changed}." if (changed := self.changes(cell)) else "It is in use."
+
     def draw(self) -> None:
+        if (tuning := self._tuning) is None:
+            return
+        most = max(map(tuning.gain, tuning.cells))  # Of all drafters, so that their maps can be compared.
         colours, ratio, spots = theme().colours, self.devicePixelRatio(), np.array(list(self.cells)).reshape(-1, 2)
         brushes, self.notes = [], []
         for (x, y), cell in self.cells.items():
-            gain = gain_of(cell, self.plain)
-            if gain >= 1:
-                share = (gain - 1) / max(self._most - 1, 0.2)
+            gain = tuning.gain(cell)
+            if gain >= 0.95:  # What reads 1.0 is not red.
+                share = max(gain - 1, 0) / max(most - 1, 0.2)
                 brushes.append(blend(colours.surface, colours.accepted, 0.55 * min(share, 1) ** 1.5))
             else:
                 brushes.append(blend(colours.surface, colours.rejected, min(0.1 + (1 - gain) * 0.6, 0.5)))
@@ -98,13 +103,13 @@ class HeatMap(Plot):
             ),
             (
                 self.applied,
-                [at for at, cell in self.cells.items() if self._applies(cell)],
+                [at for at, cell in self.cells.items() if self._in_force and not self.changes(cell)],
                 0.5,
                 pen(colours.accent, 2.5 * ratio),
             ),
             (
                 self._focus,
-                [self.spot] if self.spot and self.hasFocus() else [],
+                [self.spot] if self.spot else [],
                 0.36,
                 pen(colours.text, ratio, Qt.PenStyle.DotLine),
             ),
@@ -122,15 +127,17 @@ class HeatMap(Plot):
 
     def describe(self, x: float, y: float) -> str:
         cell = self.cells.get((round(x), round(y)))
-        if cell is None:
+        if cell is None or self._tuning is None:
             return ""
-        return f"{describe_cell(cell, self.plain)}\n{FIGURES['measured' if cell.measured else 'predicted']}"
+        meaning = FIGURES["measured" if cell.measured else "predicted"]
+        return f"{describe_cell(self._tuning, cell)} {self.offer(cell)}\n{meaning}"
 
     def mousePressEvent(self, event: QMouseEvent) -> None:
         x, y = self.to_data(event.position())
-        if event.button() == Qt.MouseButton.LeftButton and (spot := (round(x), round(y))) in self.cells:
+        if (spot := (round(x), round(y))) in self.cells:
             self._move(spot)
-            self.chosen.emit(self.cells[spot])
+            if event.button() == Qt.MouseButton.LeftButton:  # Another button only selects.
+                self.chosen.emit(self.cells[spot])
 
     def keyPressEvent(self, event: QKeyEvent) -> None:
         key = Qt.Key
@@ -142,20 +149,8 @@ class HeatMap(Plot):
         else:
             super().keyPressEvent(event)
 
-    def focusInEvent(self, event: QFocusEvent) -> None:
-        self.draw()
-
-    def focusOutEvent(self, event: QFocusEvent) -> None:
-        self.draw()
-
     def _move(self, spot: Spot) -> None:
         if spot in self.cells:
             self.spot = spot
             self.draw()
             self.pointed.emit(self.cells[spot])
-
-    def _applies(self, cell: Cell) -> bool:
-        if self._in_force is None:
-            return False
-        draft, settings = self._in_force
-        return draft == cell.draft and all(getattr(settings, name) == value for name, value in cell.settings.items())

@@ -6,10 +6,11 @@ from typing import Any
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QComboBox, QWidget
 
-from draftlight import DRAFT_SETTINGS, DraftlightError, EngineInfo, Settings
+from draftlight import DraftlightError, EngineInfo, Settings
 from draftlight.measure import delete_preset, presets, save_preset
 from draftlight_app.window.insight.common.parts import narrow
-from draftlight_app.window.kit.widgets import IconButton, button, label, row, tip
+from draftlight_app.window.kit.widgets import IconButton, button, column, label, row, tip
+from draftlight_app.window.state.moves import USUAL, values_of
 
 
 class PresetsBar(QWidget):
@@ -36,7 +37,7 @@ class PresetsBar(QWidget):
         self.names.currentTextChanged.connect(self._enable)
         self.save.clicked.connect(self._save)
         self.delete.clicked.connect(self._delete)
-        self.setLayout(row(label("Preset"), self.names, self.save, self.delete))
+        self.setLayout(column(label("Preset", "muted"), row(self.names, self.save, self.delete), spacing=2))
 
     def show_pair(self, info: EngineInfo | None, name: str = "") -> None:
         self._info, self._presets = info, {}
@@ -65,10 +66,10 @@ class PresetsBar(QWidget):
 
     def _apply(self, name: str) -> None:
         if name in self._presets:
-            self.chosen.emit({each: getattr(Settings(), each) for each in DRAFT_SETTINGS} | self._presets[name])
+            self.chosen.emit(USUAL | self._presets[name])
 
     def _save(self) -> None:
-        values = {name: getattr(self._settings(), name) for name in DRAFT_SETTINGS}
+        values = values_of(self._settings())
         self._change(lambda info: save_preset(info.model, info.draft, self._name, values), "Saved")
 
     def _delete(self) -> None:

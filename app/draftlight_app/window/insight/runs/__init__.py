@@ -1,0 +1,1 @@
+"""One reply, written again under other draft settings."""

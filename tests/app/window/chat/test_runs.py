@@ -1,0 +1,54 @@
+from dataclasses import replace
+
+from support.qt import until
+from support.scripted import make_round
+from support.tables import rows
+from support.window import click, labels
+
+
+def reply(seconds, words="ab"):
+    return [make_round(at, [word], seconds=seconds) for at, word in enumerate(words)]
+
+
+async def test_runs_with_the_same_seed_collect_their_settings_and_speeds(app):
+    await app.start(reply(0.5), reply(0.1), reply(0.05), reply(0.2, "ax"), settings={"draft_p_min": 0.3})
+    drafting, side = app.session.drafting, app.window.side
+    app.conversation.change_settings({"seed": 1})
+    await app.ask()
+    app.conversation.change_settings({"seed": 2})
+    app.conversation.regenerate(app.conversation.messages[-1])
+    await app.idle()
+    app.conversation.change_settings({"seed": 3, "temperature": 2})
+    drafting.change({"draft_max": 6})
+    side.run_again()
+    await app.idle()
+    await until(lambda: side.insight is not None and "Next run" in labels(side.insight))
+    page = side.insight.page("runs")
+    drafting.change({"draft_max": 0})
+    assert "Next run: plain, with the same seed (2)." in labels(page)
+    click(page, "Run again")
+    await app.idle()
+    assert len({replace(asked, draft_max=0) for asked in app.engine.settings[2:]}) == 1
+    assert rows(page.table) == [
+        ["1. Draft length Auto, threshold 0.30\n2 tokens", "10.0"],
+        ["2. Draft length 6, threshold 0.30\n2 tokens", "20.0\n2.00× run 1"],
+        ["3. Plain\n2 tokens · other text than run 1", "5.0\n0.50× run 1"],
+    ]
+    page.table.selectRow(1)
+    click(page, "Use these settings")
+    assert (drafting.values["draft_max"], page.note.text()) == (6, "Changed: draft length 0 → 6.")
+
+
+async def test_settings_and_charts_are_open_together_and_stay_so(app):
+    await app.start()
+    for name in ("Chat Settings", "Insight"):
+        app.do(name)
+    await app.close()
+    await app.start()
+    side = app.window.side
+    await until(lambda: side.insight is not None)
+    assert (side.settings.isVisible(), side.insight.isVisible()) == (True, True)
+    app.do("Chat Settings")
+    assert (side.settings.isVisible(), side.insight.isVisible()) == (False, True)
+    side.restore({"page": "settings"})
+    assert side.pages == {"settings"}
