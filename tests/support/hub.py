@@ -6,7 +6,7 @@ import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
-from urllib.parse import unquote, urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
@@ -24,6 +24,10 @@ class MockHub(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.repos = {}
+        self.cards = {}
+        """What a search tells about a repository, besides its files."""
+        self.search_answer = None
+        """A status and a body, in place of the right answer."""
         self.requests = []
         """Of each: the path as it was sent, and the headers."""
         self.commit = "c" * 40
@@ -70,7 +74,9 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.path, self.headers))
         parts = unquote(urlsplit(self.path).path).removeprefix("/api/models").strip("/").split("/", 4)
         files = hub.repos.get("/".join(parts[:2]))
-        if files is None:
+        if parts == [""]:
+            self._search(parse_qs(urlsplit(self.path).query))
+        elif files is None:
             self._answer(404)
         elif parts[2] == "revision":
             self._answer(200, json.dumps({"sha": hub.commit}).encode())
@@ -82,6 +88,17 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(hub.refusal[0], headers={"X-Error-Code": hub.refusal[1]})
         else:
             self._file(parts[4], files[parts[4]])
+
+    def _search(self, query):
+        hub, words = self.server, query["search"][0].lower().split()
+        found = [
+            {"id": repo, "siblings": [{"rfilename": name} for name in files]} | hub.cards.get(repo, {})
+            for repo, files in hub.repos.items()
+            if all(word in repo.lower() for word in words)
+        ]
+        found.sort(key=lambda entry: -entry.get(query["sort"][0], 0))
+        asked = [{name: entry[name] for name in ["id", *query["expand"]] if name in entry} for entry in found]
+        self._answer(*hub.search_answer or (200, json.dumps(asked).encode()))
 
     def _file(self, name, data):
         hub = self.server

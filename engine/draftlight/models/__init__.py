@@ -4,6 +4,7 @@ from draftlight.checkpoint.vocabulary_fit import PairFit
 from draftlight.models.advice import DraftOption, Needs, best_draft, best_local_pair, drafts_for, local_pairs, needs
 from draftlight.models.budget import MemoryEstimate
 from draftlight.models.hub.names import short_name
+from draftlight.models.hub.search import HubMatch, search_hub
 from draftlight.models.library.inventory import ModelInfo, local_models, look_up, remove
 from draftlight.models.library.places import add_model_folder, forget_model_folder, model_folders, searched_folders
 from draftlight.models.library.recommended import CataloguePair, catalogue, recommended_pair
@@ -15,6 +16,7 @@ from draftlight.system.sizes import format_size
 __all__ = [
     "CataloguePair",
     "DraftOption",
+    "HubMatch",
     "MemoryEstimate",
     "ModelInfo",
     "Needs",
@@ -39,6 +41,7 @@ __all__ = [
     "needs",
     "recommended_pair",
     "remove",
+    "search_hub",
     "searched_folders",
     "set_cache_cap",
     "short_name",

@@ -7,10 +7,10 @@ import asyncio
 import concurrent.futures
 import os
 import threading
-from collections.abc import AsyncIterator, Awaitable, Callable
-from contextlib import asynccontextmanager, suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, suppress
 from typing import Any, TypeVar
-from urllib.parse import quote
+from urllib.parse import quote, urlencode
 
 import httpx2
 
@@ -21,6 +21,7 @@ T = TypeVar("T")
 _MAX_PAGES = 20
 _POLL_SECONDS = 0.05
 _USUAL_TIMEOUT = 20.0
+_RESUMES = ": a download resumes where it stopped"
 
 
 class BrokenTransferError(DraftlightError):
@@ -28,7 +29,7 @@ class BrokenTransferError(DraftlightError):
 
 
 class Hub:
-    """One repository on the hub. Proxy and certificate variables are honoured."""
+    """One repository on the hub, or none for a search. Proxy and certificate variables are honoured."""
 
     def __init__(self, client: httpx2.AsyncClient, repo: str) -> None:
         self._client, self.repo = client, repo
@@ -37,7 +38,7 @@ class Hub:
     async def listing(self) -> tuple[str, dict[str, Any]]:
         """The commit of the main branch, and the hub's entry for each of its files."""
         api = f"{self._endpoint}/api/models/{self.repo}"
-        try:
+        with self.understood():
             commit = (await self._get(f"{api}/revision/main")).json()["sha"]
             entries: dict[str, Any] = {}
             url = f"{api}/tree/{quote(commit)}?recursive=true"
@@ -47,11 +48,21 @@ class Hub:
                 url = page.links.get("next", {}).get("url", "")
                 if not url.startswith(f"{self._endpoint}/"):  # The token goes to no other server.
                     break
-        except (ValueError, KeyError, TypeError):
+        return commit, entries
+
+    async def search(self, words: str, most: int, fields: Sequence[str]) -> Any:
+        query = urlencode({"search": words, "sort": "downloads", "limit": most, "expand": fields}, doseq=True)
+        return (await self._get(f"{self._endpoint}/api/models?{query}")).json()
+
+    @contextmanager
+    def understood(self) -> Iterator[None]:
+        """Around the reading of an answer."""
+        try:
+            yield
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise DraftlightError(
                 f"{self._endpoint} did not answer as the hub does. A login page or a proxy may be in the way."
             ) from None
-        return commit, entries
 
     def describe(self, commit: str, entry: dict[str, Any]) -> HubFile:
         try:
@@ -94,15 +105,21 @@ class Hub:
                 yield response
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             cause = "it does not answer" if isinstance(error, httpx2.TimeoutException) else str(error) or "it hung up"
+            aim, resumes = (f"get {self.repo} from", _RESUMES) if self.repo else ("search", "")
             raise BrokenTransferError(
-                f"Cannot get {self.repo} from {self._endpoint} ({cause.rstrip('.')}). Check the network and any "
-                "proxy, then try again: a download resumes where it stopped."
+                f"Cannot {aim} {self._endpoint} ({cause.rstrip('.')}). Check the network and any proxy, then try "
+                f"again{resumes}."
             ) from None
 
     def _check(self, response: httpx2.Response) -> None:
         status, code = response.status_code, response.headers.get("X-Error-Code")
         if status in (200, 206):
             return
+        if not self.repo:
+            remedy = "Check your token." if status in (401, 403) else "Try again later, or type the model's id."
+            raise DraftlightError(
+                f"{self._endpoint} answered the search with {status} {response.reason_phrase}. {remedy}"
+            )
         if status == 403 or code == "GatedRepo":
             raise DraftlightError(self._gated())
         if status == 401:  # Without a valid token, the hub does not tell a missing model from a private one.
@@ -133,7 +150,8 @@ def on_hub(
 ) -> T:
     """Run `work` on a thread of its own, since the caller's may have an event loop. `tick` runs on the caller's."""
     if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
-        raise DraftlightError(f"{repo} must be downloaded, but HF_HUB_OFFLINE is set. Unset it, and try again.")
+        need = f"{repo} must be downloaded" if repo else "A search needs the hub"
+        raise DraftlightError(f"{need}, but HF_HUB_OFFLINE is set. Unset it, and try again.")
     check_cancel(cancel)
     loop = asyncio.SelectorEventLoop()
     task = loop.create_task(_connected(repo, work))
