@@ -13,7 +13,6 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 from draftlight_app.store import Unsent
 from draftlight_app.window import application
-from draftlight_app.window.chat.transcript.row import Looks
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.state.marks import Place, lost_guesses
 
@@ -27,7 +26,6 @@ async def main() -> None:
     session, conversation = window.session, window.session.conversation
     theme().apply("light")
     window.resize(1280, 720)
-    window.set_looks(Looks(tokens=True))
     for question in [*EARLIER, QUESTION]:
         window.open_chat(None)
         conversation.set_unsent(Unsent(question))

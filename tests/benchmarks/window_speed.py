@@ -1,6 +1,6 @@
 """How smooth the window is, and what it costs the decoder. Run it on a display, or under xvfb-run.
 
-python tests/benchmarks/window_speed.py stream [CASE ...]    5,000 scripted tokens at 300 a second
+python tests/benchmarks/window_speed.py stream [SPEED [CASE ...]]    5,000 scripted tokens, at 300 a second or SPEED
 python tests/benchmarks/window_speed.py scale                a chat of 500 messages; 500 and 5,000 chats
 python tests/benchmarks/window_speed.py load MODEL [DRAFT [RUNNER]]    while a real pair loads
 python tests/benchmarks/window_speed.py cost MODEL [DRAFT [RUNS]]    against the terminal's loop, in turns on one engine
@@ -116,16 +116,16 @@ def fresh_home():
     os.environ["DRAFTLIGHT_HOME"] = tempfile.mkdtemp(dir=HOME)
 
 
-async def stream(*cases):
+async def stream(speed=300, *cases):
     for case in cases or CASES:
         fresh_home()
         kind, _, extra = case.partition("+")
-        engine = Scripted(script(kind, 5000), tokens_per_second=300, context=10**6)
+        engine = Scripted(script(kind, 5000), tokens_per_second=int(speed), context=10**6)
         window = await opened({"model": "target"}, engine=collector.loading()(engine.load))
         if extra == "500":
             window.open_chat(long_chat(window.session.store))
         elif extra:
-            window.menus.actions["Token View" if extra == "tokens" else "Insight"].trigger()
+            window.menus.actions[extra.title()].trigger()
         await asyncio.sleep(1.5 if extra else 0)
         with Stalls() as stalls:
             await ask(window, "Go")

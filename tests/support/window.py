@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QAbstractButton, QLabel
 
 from draftlight_app.window.application import open_window
 from draftlight_app.window.reading.legend import mark_format
+from draftlight_app.window.reading.trace_text import GAP
 from draftlight_app.window.state.marks import Mark
 from support.qt import until
 from support.scripted import Scripted
@@ -63,7 +64,8 @@ class App:
         return self.transcript.rows[self.conversation.messages[number].id]
 
     def shows(self, text):
-        return any(text in row.body.toPlainText() for row in self.transcript.rows.values())
+        bodies = [row.body for row in self.transcript.rows.values()]
+        return any(text in shown(body) or text in body.toPlainText() for body in bodies)
 
     @property
     def said(self):
@@ -72,6 +74,11 @@ class App:
     @property
     def alerts(self):
         return labels(self.chat.banners)
+
+
+def shown(view):
+    """Its text without the guesses that did not reach the reply."""
+    return view.copied_text(0, view.document().characterCount())
 
 
 def labels(widget):
@@ -94,16 +101,17 @@ def mark_of_format(style):
     def lines(format_):
         return format_.underlineStyle(), format_.fontStrikeOut(), format_.fontStrikeOut() and format_.fontItalic()
 
-    (mark,) = [mark for mark in Mark if lines(mark_format(mark)) == lines(style)]
-    return mark
+    return next(mark for lookup in (False, True) for mark in Mark if lines(mark_format(mark, lookup)) == lines(style))
 
 
 def marked(view):
-    """What the view shows, as pairs of text and mark. Line breaks are left out."""
+    """What the view shows, as pairs of text and mark. Line breaks and the gaps after guesses are left out."""
     result, block = [], view.document().begin()
     while block.isValid():
         for part in block.begin():
             text, mark = part.fragment().text(), mark_of_format(part.fragment().charFormat())
+            if text == GAP:
+                continue
             if result and result[-1][1] is mark:
                 text = result.pop()[0] + text
             result.append((text, mark))

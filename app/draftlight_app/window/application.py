@@ -11,7 +11,7 @@ from typing import Any
 
 import qasync
 from PySide6.QtCore import QMessageLogContext, Qt, QtMsgType, qInstallMessageHandler
-from PySide6.QtWidgets import QApplication, QWidget
+from PySide6.QtWidgets import QApplication
 
 from draftlight import DraftlightError, Engine, Trace
 from draftlight_app.store import Preferences
@@ -67,9 +67,10 @@ async def chat(
 
     sys.excepthook = lambda _kind, error, _frames: report(error)
     asyncio.get_running_loop().set_exception_handler(lambda _loop, context: report(context.get("exception")))
-    _close_on_signals(window)
+    _on_signals(window.close, window.closed.set)  # A signal does not wait for an answer about unsaved chats.
     await window.closed.wait()
-    QApplication.closeAllWindows()
+    for widget in QApplication.topLevelWidgets():
+        widget.hide()
     if not await window.shut_down():
         # The worker is in native code that cannot be stopped, and would crash if Python ended around it.
         logging.shutdown()
@@ -85,7 +86,7 @@ async def replay(trace: Trace) -> None:
     window.destroyed.connect(closed.set)
     window.show()
     window.view.play()
-    _close_on_signals(window)
+    _on_signals(window.close)
     await closed.wait()
 
 
@@ -133,7 +134,7 @@ def _apply_theme(preferences: Preferences) -> None:
     )
 
 
-def _close_on_signals(window: QWidget) -> None:
+def _on_signals(*acts: Callable[[], object]) -> None:
     with contextlib.suppress(NotImplementedError):  # Windows has no such handlers.
         for number in (signal.SIGINT, signal.SIGTERM):
-            asyncio.get_running_loop().add_signal_handler(number, window.close)
+            asyncio.get_running_loop().add_signal_handler(number, lambda: [act() for act in acts])

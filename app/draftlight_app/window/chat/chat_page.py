@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QAbstractSlider, QStackedWidget, QWidget
 
 from draftlight_app.window.chat.activity import Banners, Loading
 from draftlight_app.window.chat.composer import Composer
+from draftlight_app.window.chat.downloading import Downloading
 from draftlight_app.window.chat.sliders import FiguresLine, Sliders
 from draftlight_app.window.chat.transcript.view import Transcript
 from draftlight_app.window.chat.welcome import Welcome
@@ -33,7 +34,9 @@ class ChatPage(QWidget):
         self._pages = QStackedWidget()
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self.transcript)
-        below = column(self.banners, self.loading, self.figures, self.composer, self.sliders, margins=(0, 8, 0, 7))
+        self.downloading = Downloading(library)
+        notes = (self.banners, self.downloading, self.loading)
+        below = column(*notes, self.figures, self.composer, self.sliders, margins=(0, 8, 0, 7))
         layout = column(self._pages, centred(below), spacing=0)
         layout.setStretch(0, 1)
         self.setLayout(layout)
@@ -48,16 +51,14 @@ class ChatPage(QWidget):
         self.transcript.edited.connect(self.composer.setFocus)
         self.welcome.offer.chosen.connect(lambda *_: self.composer.setFocus())
         self.transcript.typed.connect(self._type)
-        self.composer.input.recalled.connect(self.edit_question)
+        self.composer.input.recalled.connect(self.edit_message)
         self.composer.input.paged.connect(self._page)
 
-    def edit_question(self) -> None:
-        """The one that has the keyboard, or else the last."""
-        focused = self.transcript.focused()
-        for message in (focused, *reversed(self._conversation.messages)):
-            if message is not None and message.role == "user":
-                self.transcript.edit(message)
-                return
+    def edit_message(self) -> None:
+        """The one that has the keyboard, or else the last question."""
+        questions = (message for message in reversed(self._conversation.messages) if message.role == "user")
+        if (message := self.transcript.focused() or next(questions, None)) is not None:
+            self.transcript.edit(message)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
         event.setAccepted(bool(dropped_files(event.mimeData())))

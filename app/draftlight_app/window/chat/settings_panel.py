@@ -17,8 +17,9 @@ from PySide6.QtWidgets import (
 )
 
 from draftlight import DRAFT_SETTINGS, MAX_DRAFT
+from draftlight_app.window.chat.preset_bar import PresetBar
 from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
-from draftlight_app.window.kit.widgets import STRETCH, button, label, row, tip
+from draftlight_app.window.kit.widgets import button, label, row, tip
 from draftlight_app.window.state.alerts import Alert
 from draftlight_app.window.state.session import Session
 
@@ -45,6 +46,7 @@ class SettingsPanel(QScrollArea):
         super().__init__()
         self._session, self._conversation = session, session.conversation
         self.numbers: dict[str, Any] = {name: self._number(name) for name in _NUMBERS}
+        self.presets = PresetBar(session)
         self.system_prompt = QPlainTextEdit(tabChangesFocus=True)
         self.system_prompt.setPlaceholderText("How the model should behave in this chat")
         self.system_prompt.setAccessibleName("System prompt")
@@ -77,10 +79,12 @@ class SettingsPanel(QScrollArea):
         self._form = form = QFormLayout(page)
         form.setContentsMargins(14, 8, 14, 12)
         form.setVerticalSpacing(5)
+        form.setRowWrapPolicy(QFormLayout.RowWrapPolicy.WrapLongRows)
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
 
         def heading(text: str, action: str = "", act: Callable[[], None] | None = None) -> None:
-            line = row(label(text, "heading"), STRETCH, margins=(0, 8 if form.rowCount() else 0, 0, 0))
+            line = row(label(text, "heading", wrap=True), margins=(0, 8 if form.rowCount() else 0, 0, 0))
+            line.setStretch(0, 1)
             if act is not None:
                 link = button(action, "flat")
                 link.clicked.connect(act)
@@ -103,6 +107,10 @@ class SettingsPanel(QScrollArea):
             for name in names:
                 add(_NUMBERS[name][0], self.numbers[name], _NUMBERS[name][-1])
 
+        heading("Preset")
+        form.addRow(self.presets)
+        self.presets.names.installEventFilter(self)
+        self.presets.names.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         heading("System prompt", "Use for new chats", self._keep_prompt)
         form.addRow(self.system_prompt)
         heading("Sampling in this chat", "Model's defaults", lambda: self._conversation.change_settings(None))

@@ -73,7 +73,8 @@ class Welcome(QScrollArea):
         guesser = short_name(request.draft) if request.draft else "A lookup in earlier text"
         self._pair.setText(
             f"{guesser} guesses ahead, and {short_name(request.model)} checks the guesses.\n"
-            "Those that it accepts are tinted and underlined. Nothing you write leaves this computer."
+            "Accepted guesses are underlined, and rejected ones struck through in red.\n"
+            "Nothing you write leaves this computer."
         )
 
     async def _play_sample(self) -> None:

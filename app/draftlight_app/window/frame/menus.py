@@ -1,9 +1,7 @@
 """The menus and their shortcuts. All that the pointer can do is here too."""
 
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING
 
 from PySide6.QtCore import Qt, QUrl
 from PySide6.QtGui import QAction, QActionGroup, QDesktopServices, QGuiApplication, QKeySequence
@@ -11,17 +9,16 @@ from PySide6.QtWidgets import QMenu, QMessageBox
 
 import draftlight
 from draftlight_app.store import Message
+from draftlight_app.window.frame.workspace import Workspace
 from draftlight_app.window.kit.theme import MODES, application_icon, theme
 from draftlight_app.window.state.background import spawn
-
-if TYPE_CHECKING:
-    from draftlight_app.window.frame.main_window import MainWindow
+from draftlight_app.window.state.marks import View
 
 _Key = QKeySequence.StandardKey
 
 
 class Menus:
-    def __init__(self, window: "MainWindow") -> None:
+    def __init__(self, window: Workspace) -> None:
         self._window, self._session, self._conversation = window, window.session, window.session.conversation
         self.actions: dict[str, QAction] = {}
         """By their text, without the marks for the keyboard."""
@@ -100,6 +97,9 @@ class Menus:
         self._menu.addSeparator()
         self._add("Copy &Message", self._copy_message, "Ctrl+Shift+C", when=self._message)
         self._add("&Find in Chats", self._window.find_chats, _Key.Find)
+        step, found = self._window.sidebar.matches.step, lambda: self._session.chats.query
+        self._add("&Next Match", partial(step, 1), "F3", when=found)
+        self._add("Pre&vious Match", partial(step, -1), "Shift+F3", when=found)
         self._add("&Write a Message", self._window.write, "Ctrl+L")
 
     def _chat(self) -> None:
@@ -114,7 +114,9 @@ class Menus:
         self._add("&Stop", self._stop, "Esc", when=lambda: conversation.live or self._session.loader.loading)
         self._add("Re&generate", lambda: self._on_message(conversation.regenerate), "Ctrl+R", when=idle)
         self._add("&Continue", lambda: conversation.resume(conversation.messages[-1]), "Ctrl+G", when=stopped)
-        self._add("&Edit Message", window.chat.edit_question, "Ctrl+Shift+E", when=idle)
+        self._add("&Edit Message", window.chat.edit_message, "Ctrl+Shift+E", when=idle)
+        self._add("&Fork from Here", lambda: self._on_message(chats.fork), when=idle)
+        self._add("Dele&te Message", lambda: self._on_message(conversation.delete), when=idle)
         self._add("E&arlier Version", partial(self._switch, -1), "Ctrl+[", when=idle)
         self._add("&Later Version", partial(self._switch, 1), "Ctrl+]", when=idle)
         self._menu.addSeparator()
@@ -123,21 +125,21 @@ class Menus:
         self._add("Pre&vious Chat", partial(window.sidebar.step, -1), _Key.PreviousChild, "Ctrl+PgUp")
         self._add("&Next Chat", partial(window.sidebar.step, 1), _Key.NextChild, "Ctrl+PgDown")
         self._menu.addSeparator()
-        self._add("&Rename", window.rename_chat, "F2", when=self._chat_id)
+        self._add("&Rename Chat", window.rename_chat, "F2", when=self._chat_id)
         self._add("&Pin or Unpin", lambda: chats.toggle_pin(self._chat_id()), "Ctrl+Shift+P", when=self._chat_id)
-        self._add("&Delete", lambda: chats.delete(self._chat_id()), "Ctrl+Shift+Del", when=self._chat_id)
+        self._add("&Delete Chat", lambda: chats.delete(self._chat_id()), "Ctrl+Shift+Del", when=self._chat_id)
         self._add("&Undo Delete", chats.undo_delete, "Ctrl+Shift+T", when=lambda: chats.deleted)
 
     def _view(self) -> None:
         window, side = self._window, self._window.side
-        for text, name, *keys in (
-            ("&Token View", "tokens", "Ctrl+T"),
-            ("Show &Rejected Guesses", "rejected", "Ctrl+Shift+R"),
-            ("&Marks in the Reading View", "marks", "Ctrl+Shift+M"),
-        ):
-            self._add(text, partial(self._flip, name), *keys, ticked=partial(self._looks, name))
+        views = QActionGroup(self._menu)
+        for number, (text, view) in enumerate(zip(("Te&xt", "&Marks", "&Tokens"), View, strict=True), 1):
+            shown = partial(lambda view: window.chat.transcript.view is view, view)
+            views.addAction(self._add(text, partial(window.set_view, view), f"Ctrl+{number}", ticked=shown))
+        self._add("&Next View", self._next_view, "Ctrl+T")
         self._menu.addSeparator()
-        self._add("C&hats", window.toggle_sidebar, "Ctrl+B", ticked=lambda: not window.sidebar.isHidden())
+        hidden = window.sidebar.isHidden
+        self._add("C&hats", lambda: window.show_sidebar(hidden()), "Ctrl+B", ticked=lambda: not hidden())
         self._add("&Insight", partial(side.toggle, "insight"), "Ctrl+I", ticked=lambda: side.page == "insight")
         self._add("Chat &Settings", partial(side.toggle, "settings"), "Ctrl+,", ticked=lambda: side.page == "settings")
         self._add("Ser&ver", window.toggle_server, ticked=lambda: window.shows_server)
@@ -196,11 +198,9 @@ class Menus:
         else:
             self._session.loader.stop()
 
-    def _looks(self, name: str) -> bool:
-        return bool(getattr(self._window.chat.transcript.looks, name))
-
-    def _flip(self, name: str) -> None:
-        self._window.set_looks(replace(self._window.chat.transcript.looks, **{name: not self._looks(name)}))
+    def _next_view(self) -> None:
+        views = list(View)
+        self._window.set_view(views[(views.index(self._window.chat.transcript.view) + 1) % len(views)])
 
     def _about(self) -> None:
         box = QMessageBox(self._window)

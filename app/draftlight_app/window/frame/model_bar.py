@@ -1,16 +1,26 @@
 """The pickers for target and draft, and the model manager behind them, joined to the loader."""
 
+from pathlib import Path
+from typing import Any
+
 from PySide6.QtWidgets import QWidget
 
 from draftlight_app.window.kit.widgets import row
 from draftlight_app.window.models import Library, ModelManager, PairPicker
-from draftlight_app.window.state.loader import Loader
+from draftlight_app.window.state.alerts import Alert
+from draftlight_app.window.state.session import Session
+
+_OPENED, _MOST_OPENED = "window.opened", 20
 
 
 class ModelBar(QWidget):
-    def __init__(self, loader: Loader, library: Library) -> None:
+    def __init__(self, session: Session, library: Library) -> None:
         super().__init__()
-        self._loader, self._library = loader, library
+        self._loader = loader = session.loader
+        self._alerts, self._library = session.alerts, library
+        library.opened = [path for path in session.preferences.get(_OPENED, list[Any]()) if isinstance(path, str)]
+        library.opened_changed.connect(lambda: session.preferences.set(_OPENED, library.opened))
+        library.download_ended.connect(self._download_ended)
         self.manager: ModelManager | None = None
         self.picker = PairPicker(library)
         self.picker.manage_requested.connect(self.manage)
@@ -37,10 +47,18 @@ class ModelBar(QWidget):
 
     def _changed(self) -> None:
         self._show_pair()
+        info, opened = self._loader.info, self._library.opened
+        names = (info.model, info.draft) if info else ()
+        if new := [name for name in names if name and name not in opened and Path(name).is_absolute()]:
+            self._library.set_opened([*new, *opened][:_MOST_OPENED])
         # A scan reads tokenizers, and would slow the first reply, so there must be a reason for it.
         if not self._loader.loading and (self._downloaded or self._loader.info is None):
             self._downloaded = False
             self._library.refresh()
+
+    def _download_ended(self, text: str, failed: bool) -> None:
+        if self.manager is None or not self.manager.isVisible():
+            self._alerts.replace(Alert("download", text, "error" if failed else "note", ("Open Models", self.manage)))
 
     def _progressed(self) -> None:
         progress = self._loader.progress
@@ -48,9 +66,9 @@ class ModelBar(QWidget):
 
     def _show_pair(self) -> None:
         request = self._loader.request
-        pair = (request.model, request.draft) if self._loader.info or self._loader.loading else (None, None)
-        self.picker.set_pair(*pair)
+        model, draft = (request.model, request.draft) if self._loader.info or self._loader.loading else (None, None)
+        self.picker.set_pair(model, draft)
         if self.manager is not None:
-            self.manager.set_pair(*pair)
+            self.manager.set_pair(model, draft, loading=self._loader.loading)
             self.manager.set_threads(request.threads)
             self.manager.set_context(request.context)

@@ -6,7 +6,6 @@ from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QPoint, QRect, QS
 from PySide6.QtGui import QColor, QFont, QKeyEvent, QMouseEvent, QPainter
 from PySide6.QtWidgets import (
     QFrame,
-    QLineEdit,
     QListWidget,
     QListWidgetItem,
     QMenu,
@@ -15,6 +14,7 @@ from PySide6.QtWidgets import (
     QStyleOptionViewItem,
 )
 
+from draftlight_app.window.frame.search import MatchBar, SearchField
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import IconButton, button, column, icon, label, row, tip
 from draftlight_app.window.state.chat_list import Entry
@@ -115,15 +115,13 @@ class Sidebar(QFrame):
         self._chats, self._conversation = session.chats, session.conversation
         self._shown: list[Entry] = []
         self.setProperty("role", "sidebar")
-        self.setMinimumWidth(170)
         new = IconButton("ph.note-pencil", "New chat")
         new.clicked.connect(lambda: self.opened.emit(None, None))
-        self.search = QLineEdit(placeholderText="Search chats", clearButtonEnabled=True)
-        self.search.setAccessibleName("Search chats")
+        self.search, self.matches = SearchField(), MatchBar(session)
         self._typing = QTimer(self, singleShot=True, interval=150)
         self._typing.timeout.connect(self._find)
         self.search.textChanged.connect(lambda: self._typing.start())
-        self.search.returnPressed.connect(self._open_first)
+        self.search.stepped.connect(self._step_match)
         self.list = _List()
         self.list.opened.connect(self._open)
         self.list.deleted.connect(self._chats.delete)
@@ -135,7 +133,8 @@ class Sidebar(QFrame):
         self.empty.setContentsMargins(10, 8, 10, 0)
         self.models, self.server = button("Models", "flat"), button("Server", "flat")
         ends = row(self.models, self.server)
-        self.setLayout(column(row(self.search, new), self.empty, self.list, ends, spacing=2, margins=(8, 9, 8, 6)))
+        top = row(self.search, new)
+        self.setLayout(column(top, self.matches, self.empty, self.list, ends, spacing=2, margins=(8, 9, 8, 6)))
         self._chats.changed.connect(self._show)
         self._conversation.opened.connect(self._show)
         theme().changed.connect(self._restyle)
@@ -157,16 +156,17 @@ class Sidebar(QFrame):
     def _restyle(self) -> None:
         self.models.setIcon(icon("ph.cube"))
         self.server.setIcon(icon("ph.broadcast"))
+        self.setMinimumWidth(60 + 12 * theme().font_size)
         self.list.doItemsLayout()
 
     def _find(self) -> None:
         self._typing.stop()
         self._chats.search(self.search.text())
 
-    def _open_first(self) -> None:
-        self._find()
-        if self._shown:
-            self._open(self._shown[0])
+    def _step_match(self, step: int) -> None:
+        if self._typing.isActive():
+            self._find()
+        self.matches.step(step)
 
     def _open(self, entry: Entry) -> None:
         self.opened.emit(entry.chat_id, entry.message_id)
@@ -220,6 +220,7 @@ class Sidebar(QFrame):
         for text, act in (
             ("&Rename", self.rename),
             ("Un&pin" if entry.pinned else "&Pin", self._chats.toggle_pin),
+            ("D&uplicate", self._chats.duplicate),
             ("&Export…", self.export_requested.emit),
             ("&Delete", self._chats.delete),
         ):

@@ -6,14 +6,14 @@ from draftlight_app.window.kit.widgets import ElidedLabel, set_role, tip
 from draftlight_app.window.reading.legend import Legend
 from draftlight_app.window.state.captions import runner_text
 from draftlight_app.window.state.definitions import count
-from draftlight_app.window.state.marks import Mark
+from draftlight_app.window.state.marks import Mark, View
 from draftlight_app.window.state.session import Session
 
 
 class StatusBar(QStatusBar):
     def __init__(self, session: Session) -> None:
         super().__init__(sizeGripEnabled=False)
-        self._session = session
+        self._session, self._view = session, View.MARKS
         self.runner, self.server, self.legend = ElidedLabel(role="muted"), ElidedLabel(role="muted"), Legend()
         self.setContentsMargins(10, 0, 10, 0)
         self.addPermanentWidget(self.runner)
@@ -24,6 +24,10 @@ class StatusBar(QStatusBar):
         session.drafting.changed.connect(self._show_legend)
         session.shown_changed.connect(self._show_legend)
         self._show_runner()
+        self._show_legend()
+
+    def set_view(self, view: View) -> None:
+        self._view = view
         self._show_legend()
 
     def _show_runner(self) -> None:
@@ -38,4 +42,5 @@ class StatusBar(QStatusBar):
     def _show_legend(self) -> None:
         trace = self._session.shown_trace
         lenient = self._session.drafting.values["leniency"] or (trace is not None and trace.lenient)
-        self.legend.show_marks([mark for mark in Mark if lenient or mark is not Mark.TOLERATED])
+        absent = {Mark.TOLERATED: not lenient, Mark.DISCARDED: self._view is View.MARKS}
+        self.legend.show_marks([mark for mark in Mark if self._view is not View.TEXT and not absent.get(mark)])

@@ -33,6 +33,8 @@ class Colours:
     selection: str
     accepted: str
     accepted_fill: str
+    lookup: str
+    lookup_fill: str
     tolerated: str
     tolerated_fill: str
     rejected: str

@@ -1,5 +1,6 @@
 """One target in the manager: its label, the drafts that fit it, and what the pair will take."""
 
+import re
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt, Signal
@@ -13,6 +14,7 @@ from draftlight_app.window.models.pickers import FITS
 from draftlight_app.window.models.rows import Row, RowList, facts
 
 _NO_DRAFT = ""
+_EIGHT_BITS = " Its float weights run at 8 bits on the CPU, and on a GPU that lacks room for 16."
 _TONES = {"same": "good", "translated": "warning", "unfit": ""}
 _LABEL_ROLES = {"fast": "", "slow": "warning", "incomplete": "warning", "unsupported": "error"}
 
@@ -27,6 +29,8 @@ class Details(QWidget):
         self.target: ModelInfo | None = None
         self.needs: Needs | None = None
         self.loaded: tuple[str | None, str | None] = (None, None)
+        self.loading = False
+        """The pair in `loaded` is not there yet."""
         self.context: int | None = None
         self._options: Sequence[DraftOption] | None = None
         self._wanted: str | None = None  # The draft that the user picked, `_NO_DRAFT`, or None for the best.
@@ -81,7 +85,8 @@ class Details(QWidget):
         self._note.setText(note)
         self._note.setVisible(bool(note))
         plain = "" if target.for_chat else " It has no chat template, so it may only continue text."
-        self.reason.setText(f"{target.label.capitalize()}. {target.reason}{plain}")
+        floats = target.label == "fast" and not re.search(r"Q\d", target.format)
+        self.reason.setText(f"{target.label.capitalize()}. {target.reason}{plain}{_EIGHT_BITS * floats}")
         set_role(self.reason, _LABEL_ROLES[target.label])
         self._pairing.setVisible(target.footprint is not None)
         self._show_drafts()
@@ -100,7 +105,7 @@ class Details(QWidget):
         target, draft, stock, context = self.target, self.draft, self._library.stock, self.context
         self._library.drop(self, "needs")
         if target is not None and target.footprint is not None and self._options is not None:
-            loaded = [model for name in self.loaded if stock and (model := stock.find(name))]
+            loaded = stock.find_all(self.loaded) if stock else []
             self._library.ask(
                 self, "needs", lambda _: models.needs(target, draft, context, loaded=loaded), self._set_needs
             )
@@ -164,9 +169,11 @@ class Details(QWidget):
         self.download.setText(("Resume" if resumable else "Download") + f" {format_size(missing)}" * bool(missing))
         self.download.setEnabled(idle and (possible or target.footprint is None))
         self.load.setVisible(target.footprint is not None)
-        self.load.setText("Loaded" if is_loaded else "Download and load" if absent else "Load")
+        state = "Loading…" if self.loading else "Loaded"
+        self.load.setText(state if is_loaded else "Download and load" if absent else "Load")
         self.load.setEnabled(possible and not is_loaded and (idle or not absent))
-        self.remove.setVisible(target.removable)
+        self.remove.setVisible(target.removable or target.name in self._library.opened)
+        self.remove.setText("Remove…" if target.removable else "Forget")
         self.remove.setEnabled(idle)
 
     def _get_draft(self) -> None:

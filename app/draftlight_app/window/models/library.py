@@ -1,6 +1,7 @@
 """What is known about the models on this machine. All reading of disk and network happens on other threads."""
 
 import logging
+import os
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -40,9 +41,14 @@ class Stock:
     def find(self, name: str | None) -> ModelInfo | None:
         return next((model for model in self.local if model.name == name), None)
 
+    def find_all(self, names: Sequence[str | None]) -> list[ModelInfo]:
+        return [model for model in self.local if model.name in names]
 
-def take_stock(cancel: threading.Event) -> Stock:
+
+def take_stock(opened: Sequence[str], cancel: threading.Event) -> Stock:
     local = models.local_models(cancel)
+    known = {model.name for model in local}
+    local += [models.look_up(path, cancel) for path in opened if path not in known and os.path.exists(path)]  # noqa: PTH110
     by_name = {model.name: model for model in local}
 
     def as_here(model: ModelInfo) -> ModelInfo:
@@ -66,9 +72,12 @@ class Library(QObject):
 
     changed = Signal()
     failed = Signal(str)
-    """A scan or a download went wrong."""
+    """A scan or a change went wrong."""
     progressed = Signal(object)
     """The `Progress` of the download, and None when it has ended."""
+    download_ended = Signal(str, bool)
+    """What came of it, and whether that is a failure. A download that was stopped has no such end."""
+    opened_changed = Signal()
     attention = Signal(str, object)
     """A target, and a draft or None, that the user should see in the manager before loading them."""
     _arrived = Signal(object)
@@ -77,6 +86,8 @@ class Library(QObject):
         super().__init__(parent)
         self.stock: Stock | None = None
         self.progress: Progress | None = None
+        self.opened: list[str] = []
+        """Paths that were loaded, and are listed though no searched folder holds them."""
         self._threads: dict[threading.Thread, threading.Event] = {}
         self._latest: dict[tuple[int, str], threading.Event] = {}
         self._download = threading.Event()
@@ -84,7 +95,12 @@ class Library(QObject):
         self._arrived.connect(self._deliver, Qt.ConnectionType.QueuedConnection)
 
     def refresh(self) -> None:
-        self.ask(self, "scan", take_stock, self._set_stock)
+        self.ask(self, "scan", partial(take_stock, self.opened), self._set_stock)
+
+    def set_opened(self, paths: list[str]) -> None:
+        self.opened = paths
+        self.opened_changed.emit()
+        self.refresh()
 
     def ask(
         self,
@@ -129,10 +145,12 @@ class Library(QObject):
                     models.fetch(
                         name, progress=lambda step: self._post(partial(self._set_progress, step)), cancel=cancel
                     )
+                text = f"Downloaded {' and '.join(map(models.short_name, names))}."
+                self._post(partial(self.download_ended.emit, text, False))
             except CancelledError:
                 pass
             except Exception as error:
-                self._post(partial(self.failed.emit, _message(error)))
+                self._post(partial(self.download_ended.emit, _message(error), True))
             self._post(partial(self._set_progress, None))
             self._post(self.refresh)
 

@@ -1,19 +1,20 @@
-"""The model manager: what is here, what is recommended, and any other model by its name."""
+"""The model manager: what is here, what is recommended, and any other model by a search or its name."""
 
 from dataclasses import replace
 from functools import partial
 
-from PySide6.QtCore import Qt, Signal
+from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QDialog, QLineEdit, QMessageBox, QProgressBar, QPushButton, QTabWidget, QWidget
+from PySide6.QtWidgets import QDialog, QMessageBox, QProgressBar, QPushButton, QScrollArea, QTabWidget, QWidget
 
 from draftlight import Progress, models
 from draftlight.models import CataloguePair, ModelInfo, format_size, short_name
-from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, button, column, frame, label, row
+from draftlight_app.window.kit.widgets import ElidedLabel, button, column, frame, label, row
 from draftlight_app.window.models.details import Details
+from draftlight_app.window.models.finder import Finder
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.rows import Row, RowList, model_row
-from draftlight_app.window.models.storage import StoragePage, choose_path
+from draftlight_app.window.models.storage import StoragePage
 
 _UNTRIED = " These files are untried in Draftlight."
 
@@ -27,10 +28,11 @@ class ModelManager(QDialog):
     def __init__(self, library: Library, parent: QWidget | None = None) -> None:
         super().__init__(parent)
         self._library = library
-        self._named: ModelInfo | None = None  # What the user typed or browsed to.
+        self._named: ModelInfo | None = None  # What the user typed, browsed to or chose among the matches.
+        self._memory: dict[str, int] = {}  # What each recommended pair needs.
         self._entries: dict[str, tuple[ModelInfo, str | None, str]] = {}
         self._current: str | None = None
-        self.entry, self.list, self.details = QLineEdit(), RowList("Models"), Details(library)
+        self.finder, self.list, self.details = Finder(library), RowList("Models"), Details(library)
         self.storage, self._tabs = StoragePage(library), QTabWidget()
         self.problem, self._problem_box = label(wrap=True), frame("error")
         self._step, self._bar, self.stop, self._progress_box = (
@@ -42,8 +44,10 @@ class ModelManager(QDialog):
         self._loaded, self.unload = ElidedLabel("", "muted"), button("Unload", "flat")
         self.setWindowTitle("Models")
         self._lay_out()
-        self.resize(940, 660)
-        self.entry.returnPressed.connect(lambda: self.look_up(self.entry.text()))
+        self.resize(QSize(940, 660).boundedTo(self.screen().availableSize() - QSize(20, 50)))
+        self.finder.searched.connect(self._searched)
+        self.finder.found.connect(self._found)
+        self.finder.failed.connect(self._show_problem)
         self.list.picked.connect(self._select)
         self.details.load_requested.connect(self._load)
         self.details.remove_requested.connect(self._confirm_removal)
@@ -51,7 +55,9 @@ class ModelManager(QDialog):
         self.stop.clicked.connect(library.stop_download)
         self.unload.clicked.connect(self.unload_requested)
         library.changed.connect(self._fill)
+        library.changed.connect(self._estimate)
         library.failed.connect(self._show_problem)
+        library.download_ended.connect(lambda text, failed: self._show_problem(text * failed))
         library.progressed.connect(self._show_progress)
         library.attention.connect(self._show_pair)
         self._show_problem("")
@@ -60,21 +66,15 @@ class ModelManager(QDialog):
         self._fill()
 
     def _lay_out(self) -> None:
-        self.entry.setPlaceholderText("Hub id, owner/repo:Q8_0, or path")
-        self.entry.setAccessibleName("Name of a model")
-        file, folder = IconButton("ph.file", "Open a GGUF file"), IconButton("ph.folder-open", "Open a model folder")
-        file.clicked.connect(
-            lambda: choose_path(self, "Open a GGUF file", self.look_up, "GGUF (*.gguf);;All files (*)")
-        )
-        folder.clicked.connect(lambda: choose_path(self, "Open a model folder", self.look_up))
-        sides = row(column(row(self.entry, file, folder, spacing=3), self.list), self.details, spacing=20)
+        right = column(self.finder.files, _scrolling(self.details))
+        sides = row(column(self.finder, self.list), right, spacing=20)
         sides.setContentsMargins(0, 12, 0, 0)
         sides.setStretch(0, 2)
         sides.setStretch(1, 3)
         page = QWidget()
         page.setLayout(sides)
         self._tabs.addTab(page, "Models")
-        self._tabs.addTab(self.storage, "Threads and storage")
+        self._tabs.addTab(_scrolling(self.storage), "Threads and storage")
         self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._problem_box.setLayout(row(self.problem, margins=(12, 8, 12, 8)))
         self._bar.setAccessibleName("Download")
@@ -88,16 +88,18 @@ class ModelManager(QDialog):
         for child in self.findChildren(QPushButton):
             child.setAutoDefault(False)  # Enter in the name field must press nothing.
 
-    def set_pair(self, model: str | None, draft: str | None) -> None:
-        """The pair that is loaded."""
-        self.details.loaded = (model, draft)
+    def set_pair(self, model: str | None, draft: str | None, loading: bool = False) -> None:
+        """The pair that is loaded, or being loaded."""
+        if (model, draft) != self.details.loaded:
+            self._show_problem("")
+        self.details.loaded, self.details.loading = (model, draft), loading
         names = " with ".join(short_name(name) for name in (model, draft) if name)
-        self._loaded.setText(f"Loaded: {names}" if model else "No model is loaded.")
+        self._loaded.setText(f"{'Loading' if loading else 'Loaded:'} {names}" if model else "No model is loaded.")
         self.unload.setVisible(model is not None)
         if model is not None and not self.isVisible():
             self._current, self.details.target = model, None
             self._fill()
-        self.details.estimate()
+        self._estimate()
 
     def set_threads(self, threads: int | None) -> None:
         self.storage.set_threads(threads)
@@ -105,18 +107,27 @@ class ModelManager(QDialog):
     def set_context(self, context: int | None) -> None:
         """The context that the memory estimate counts."""
         self.details.context = context
-        self.details.estimate()
+        self._estimate()
 
-    def look_up(self, name: str) -> None:
-        if name := name.strip().strip('"'):
-            self._show_problem("")
-            self._tabs.setCurrentIndex(0)
-            self.entry.setText(name)
-            self.setCursor(Qt.CursorShape.BusyCursor)
-            self._library.ask(self, "name", partial(models.look_up, name), self._found, self._show_problem)
+    def _estimate(self) -> None:
+        """The list and the details state the same figure for a pair."""
+        self.details.estimate()
+        if (stock := self._library.stock) is not None:
+            needs = partial(models.needs, context=self.details.context, loaded=stock.find_all(self.details.loaded))
+
+            def work(_cancel: object) -> dict[str, int]:
+                return {pair.title: needs(pair.target, pair.draft).memory.needed for pair in stock.catalogue}
+
+            self._library.ask(self, "memory", work, self._set_memory)
+
+    def _set_memory(self, memory: dict[str, int]) -> None:
+        if memory != self._memory:
+            self._memory = memory
+            self._fill()
 
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
+        self.finder.entry.setFocus()
         self._library.refresh()
 
     def _show_pair(self, target: str, draft: str | None) -> None:
@@ -126,42 +137,60 @@ class ModelManager(QDialog):
         if draft is not None:
             self.details.select_draft(draft)
 
+    def _searched(self) -> None:
+        self._named = None
+        self._fill()
+        if self.finder.matches:
+            self.list.setCurrentRow(1)
+            self.list.scrollToTop()
+
     def _found(self, model: ModelInfo) -> None:
-        self.unsetCursor()
-        self._named, self._current = model, model.name
+        self._named = model
+        if self._current not in self.finder.matches:
+            self._current = model.name
         self._fill()
 
     def _fill(self) -> None:
-        stock = self._library.stock
-        local, named = list(stock.local if stock else ()), self._named
+        stock, named, matched = self._library.stock, self._named, self._current in self.finder.matches
+        local = list(stock.local if stock else ())
         if named is not None and stock is not None and (here := stock.find(named.name)):
             # A model that is on this disk is shown as it now is. One that is half here keeps what the hub told.
-            named = self._named = replace(named, missing=here.missing, removable=True) if here.missing else None
-        local = [model for model in local if named is None or model.name != named.name]
+            named = replace(named, missing=here.missing, removable=True) if here.missing else here
+        apart = [named] if named and named not in local and not matched else []
+        local = [model for model in local if not apart or model.name != apart[0].name]
         usable = [model for model in local if model.label != "unsupported"]
-        self._entries = {model.name: (model, None, "") for model in filter(None, (named, *local))}
+        self._entries = {model.name: (model, None, "") for model in (*apart, *local)}
+        if matched and named and self._current:
+            self._entries[self._current] = (named, None, "")
         offers = []
         for pair in stock.catalogue if stock else ():
-            offers.append(_pair_row(pair, stock is not None and pair.title == stock.recommended))
+            offers.append(
+                _pair_row(pair, self._memory.get(pair.title), stock is not None and pair.title == stock.recommended)
+            )
             self._entries[pair.title] = (pair.target, pair.draft.name, pair.note + _UNTRIED * (not pair.tried))
         sections = {
-            "By name": [model_row(named)] if named else [],
+            "On the hub, most downloaded first": self.finder.rows(),
+            "By name": [model_row(model) for model in apart],
             "On this machine": [model_row(model) for model in usable],
             "Recommended pairs": offers,
             "Cannot be used": [model_row(model) for model in local if model not in usable],
         }
         rows = [each for title, found in sections.items() if found for each in (Row(title), *found)]
-        if stock is not None and self._current not in self._entries:
+        if stock is not None and self._current not in self._entries and not matched:
             self._current = usable[0].name if usable else stock.recommended
         self.list.fill(rows or [Row("Looking for models…")], self._current)
+        self.finder.files.setVisible(matched and self.finder.files.count() > 1)
         self.details.setVisible(self._current in self._entries)
         if self._current in self._entries:
             self.details.show_model(*self._entries[self._current])
 
     def _select(self, key: str) -> None:
+        if key in self.finder.matches or self._current in self.finder.matches:
+            self._named = None
         self._current, self.details.target = key, None
         self._show_problem("")
-        self.details.show_model(*self._entries[key])
+        self.finder.choose(key)
+        self._fill()
 
     def _load(self, target: str, draft: str | None) -> None:
         if target == self.details.loaded[0]:
@@ -173,6 +202,10 @@ class ModelManager(QDialog):
     def _confirm_removal(self, model: ModelInfo) -> None:
         if model.name in self.details.loaded:
             self._show_problem(f"{model.title} is loaded. Unload it first.")
+            return
+        if not model.removable:
+            self._named = None
+            self._library.set_opened([path for path in self._library.opened if path != model.name])
             return
         question = QMessageBox(QMessageBox.Icon.Question, "Remove a model", "", QMessageBox.StandardButton.Cancel, self)
         question.setTextFormat(Qt.TextFormat.PlainText)
@@ -203,10 +236,17 @@ class ModelManager(QDialog):
         self._progress_box.setVisible(progress is not None)
 
 
-def _pair_row(pair: CataloguePair, recommended: bool) -> Row:
+def _scrolling(page: QWidget) -> QScrollArea:
+    """For large text on a small screen."""
+    area = QScrollArea(widgetResizable=True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(page)
+    return area
+
+
+def _pair_row(pair: CataloguePair, memory: int | None, recommended: bool) -> Row:
     missing = pair.target.missing + pair.draft.missing
-    detail = f"{format_size(pair.memory)} of memory · " + (
-        f"{format_size(missing)} download" if missing else "downloaded"
-    )
+    detail = f"{format_size(missing)} download" if missing else "downloaded"
+    detail = f"{format_size(memory)} of memory · {detail}" if memory else detail
     chip, tone = ("suits this machine", "good") if recommended else ("" if pair.tried else "untried", "")
     return Row(pair.title, detail, chip, tone, pair.title, tooltip=f"{pair.target.name}\nwith {pair.draft.name}")

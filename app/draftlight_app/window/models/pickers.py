@@ -11,11 +11,11 @@ from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, format_size, short_name
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import icon, label, row, tip
+from draftlight_app.window.kit.widgets import ElidedLabel, icon, row, tip
 from draftlight_app.window.models.library import Library
 
 _NAME_WIDTH = 26  # In average characters.
-FITS = {"same": "fits", "translated": "gains less", "unfit": "does not fit"}
+FITS = {"same": "good match", "translated": "gains less", "unfit": "cannot draft for it"}
 
 
 class _Picker(QToolButton):
@@ -83,9 +83,12 @@ class PairPicker(QWidget):
         """The drafts for the target, once they have been compared."""
         self.target_button = _Picker("Target model", self._fill_targets)
         self.draft_button = _Picker("Draft model", self._fill_drafts)
-        draft_label = label("Draft", "muted")
+        draft_label = ElidedLabel("Draft", "muted")
         draft_label.setContentsMargins(10, 0, 0, 0)
-        self.setLayout(row(label("Target", "muted"), self.target_button, draft_label, self.draft_button, spacing=3))
+        target_label = ElidedLabel("Target", "muted")
+        target_label.setToolTip(tip("The large model. It checks the guesses, and alone decides what the reply says."))
+        draft_label.setToolTip(tip("The small model that guesses ahead. It changes the speed, never the text."))
+        self.setLayout(row(target_label, self.target_button, draft_label, self.draft_button, spacing=3))
         library.changed.connect(self._compare)
         self.set_pair(None, None)
 
@@ -169,7 +172,7 @@ class PairPicker(QWidget):
     ) -> None:
         """A pair that memory or disk cannot hold goes to the manager, which shows the figures."""
         stock = self._library.stock
-        loaded = [model for name in (self._model, self._draft) if stock and (model := stock.find(name))]
+        loaded = stock.find_all([self._model, self._draft]) if stock else []
 
         def work(cancel: threading.Event) -> tuple[str | None, bool]:
             needs = models.needs(target, draft := find_draft(cancel), loaded=loaded)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSize, Qt, Signal
+from PySide6.QtCore import QModelIndex, QPersistentModelIndex, QRect, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetrics, QPainter
 from PySide6.QtWidgets import QListWidget, QListWidgetItem, QStyle, QStyledItemDelegate, QStyleOptionViewItem
 
@@ -59,7 +59,14 @@ class RowList(QListWidget):
         theme().changed.connect(self.doItemsLayout)
 
     def fill(self, rows: Sequence[Row], current: str | None) -> None:
-        self.blockSignals(True)
+        with QSignalBlocker(self):
+            if list(rows) != self.rows:
+                self._replace(rows)
+            self.setCurrentRow(
+                next((n for n, row in enumerate(rows) if current is not None and row.key == current), -1)
+            )
+
+    def _replace(self, rows: Sequence[Row]) -> None:
         scrolled = self.verticalScrollBar().value()
         self.clear()  # Measures the old rows one last time.
         self.rows = list(rows)
@@ -71,8 +78,6 @@ class RowList(QListWidget):
             self.addItem(item)
         self.doItemsLayout()
         self.verticalScrollBar().setValue(scrolled)
-        self.setCurrentRow(next((n for n, row in enumerate(rows) if current is not None and row.key == current), -1))
-        self.blockSignals(False)
 
     def _moved(self, index: int) -> None:
         if index >= 0 and (key := self.rows[index].key) is not None:

@@ -7,20 +7,25 @@ from PySide6.QtWidgets import QWidget
 
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import row, tip
-from draftlight_app.window.state.marks import MEANINGS, Mark
+from draftlight_app.window.state.marks import MEANINGS, Look, Mark
 
 _Line = QTextCharFormat.UnderlineStyle
+_LOOKUP = "A dashed line: the guess was looked up in earlier text, and did not come from the draft model."
 
 
-def mark_format(mark: Mark) -> QTextCharFormat:
+def tint(name: str, alpha: float) -> QColor:
+    colour = QColor(getattr(theme().colours, name))
+    colour.setAlphaF(alpha)
+    return colour
+
+
+def mark_format(mark: Mark, lookup: bool = False) -> QTextCharFormat:
     """To be merged over the text's own format. Tokens of the reply keep their ink, so highlighted code stays so."""
     colours, style = theme().colours, QTextCharFormat()
-    if mark is Mark.ACCEPTED:
-        line = QColor(colours.accepted)
-        line.setAlphaF(0.55)
-        style.setBackground(QColor(colours.accepted_fill))
+    if mark is Mark.ACCEPTED:  # Most of a reply has this mark, so it is the faintest.
+        style.setBackground(tint("lookup_fill" if lookup else "accepted_fill", 0.55))
         style.setUnderlineStyle(_Line.SingleUnderline)
-        style.setUnderlineColor(line)
+        style.setUnderlineColor(tint("accepted", 0.35))
     elif mark is Mark.TOLERATED:
         style.setBackground(QColor(colours.tolerated_fill))
         style.setUnderlineStyle(_Line.WaveUnderline)
@@ -37,19 +42,22 @@ def mark_format(mark: Mark) -> QTextCharFormat:
         style.setForeground(QColor(colours.pending))
         style.setUnderlineStyle(_Line.DotLine)
         style.setFontItalic(True)
+    if lookup and mark is not Mark.TOLERATED:
+        style.setUnderlineStyle(_Line.DashUnderline)
+        style.setUnderlineColor(tint("lookup", 0.7))
     return style
 
 
 class _Sample(QWidget):
     """The name of a mark, written in that mark."""
 
-    def __init__(self, mark: Mark) -> None:
+    def __init__(self, name: str, look: Look, meaning: str) -> None:
         super().__init__()
-        self._mark = mark
+        self._name, self._look = name, look
         self._text = QTextDocument(self)
         self._text.setDocumentMargin(1)
-        self.setAccessibleName(f"{mark}: {MEANINGS[mark]}")
-        self.setToolTip(tip(MEANINGS[mark]))
+        self.setAccessibleName(f"{name}: {meaning}")
+        self.setToolTip(tip(meaning))
         self._write()
         theme().changed.connect(self._write)
 
@@ -57,9 +65,9 @@ class _Sample(QWidget):
         style = QTextCharFormat()
         style.setFontPointSize(theme().font_size - 1)
         style.setForeground(QColor(theme().colours.text))
-        style.merge(mark_format(self._mark))
+        style.merge(mark_format(*self._look))
         self._text.clear()
-        QTextCursor(self._text).insertText(self._mark.value, style)
+        QTextCursor(self._text).insertText(self._name, style)
         self.setFixedSize(self._text.size().toSize())
         self.update()
 
@@ -72,9 +80,12 @@ class Legend(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName("Legend")
-        self._samples = {mark: _Sample(mark) for mark in Mark}
-        self.setLayout(row(*self._samples.values(), spacing=7))
+        self._samples = {mark: _Sample(mark.value, Look(mark), MEANINGS[mark]) for mark in Mark}
+        self._lookup = _Sample("from lookup", Look(Mark.ACCEPTED, lookup=True), _LOOKUP)
+        accepted, *others = self._samples.values()
+        self.setLayout(row(accepted, self._lookup, *others, spacing=7))
 
     def show_marks(self, marks: Collection[Mark]) -> None:
+        self._lookup.setVisible(Mark.ACCEPTED in marks)
         for mark, sample in self._samples.items():
             sample.setVisible(mark in marks)

@@ -1,17 +1,29 @@
 """A reply token by token, with its rejected guesses struck through beside their corrections."""
 
+import re
 from typing import Literal
 
 from PySide6.QtGui import QColor, QTextBlockFormat, QTextCharFormat, QTextCursor
 from PySide6.QtWidgets import QWidget
 
 from draftlight import Span, Trace
-from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.theme import mono_font, theme
 from draftlight_app.window.reading.legend import mark_format
-from draftlight_app.window.reading.trace_text import COPY_AS, Piece, TraceText
-from draftlight_app.window.state.marks import LONGEST_LINE, Mark, Place, lost_guesses, mark_of, one_line, place_of
+from draftlight_app.window.reading.trace_text import COPY_AS, GAP, Piece, TraceText
+from draftlight_app.window.state.marks import (
+    LONGEST_LINE,
+    PLAIN,
+    Look,
+    Place,
+    look_of,
+    lost_guesses,
+    one_line,
+    pending_guesses,
+    place_of,
+)
 
 _PIECES_A_STEP = 400
+_FENCE = re.compile(r"[\s>]*(`{3,}(?=[^`]*$)|~{3,})")
 
 
 class TokenView(TraceText):
@@ -40,7 +52,9 @@ class TokenView(TraceText):
         self._end = 0
         """Where the pending guesses begin."""
         self._thinking = False
-        self._styles = {mark: mark_format(mark) for mark in Mark}
+        self._line = self._fence = ""
+        """The start of the line that is being written, and what opened the code block that it is in."""
+        self._styles: dict[tuple[Look, bool], QTextCharFormat] = {}
         self._lines = QTextBlockFormat()
         self._lines.setLineHeight(4, QTextBlockFormat.LineHeightTypes.LineDistanceHeight.value)
         QTextCursor(self.document()).setBlockFormat(self._lines)
@@ -73,8 +87,16 @@ class TokenView(TraceText):
         if self._rounds < len(self.trace.rounds):
             self._later.start(0)
         elif self._shows(self._thinking):
-            pending = ((one_line(guess.text), Mark.PENDING) for guess in self.trace.pending)
-            self._write_guesses(cursor, pending, self._styles[Mark.TARGET])
+            self._write_guesses(cursor, pending_guesses(self.trace), self._style(PLAIN))
+
+    def _style(self, look: Look) -> QTextCharFormat:
+        if (style := self._styles.get((look, code := bool(self._fence)))) is None:
+            style = self._styles[look, code] = mark_format(*look)
+            if code:
+                style.setFontFamilies(mono_font().families())
+                style.setFontFixedPitch(True)
+                style.setFontPointSize(self.font().pointSizeF() * 0.9)
+        return style
 
     def _shows(self, thought: bool) -> bool:
         return self._part == "all" or thought == (self._part == "thought")
@@ -92,17 +114,18 @@ class TokenView(TraceText):
         self._write_lost(cursor, trace, number, lost)
 
     def _write_lost(self, cursor: QTextCursor, trace: Trace, number: int, lost: list[int]) -> None:
-        for index in lost if self._shows(self._thinking) else ():
-            guess, start = trace.rounds[number].guesses[index], cursor.position()
-            self._write_guesses(cursor, [(one_line(guess.text), Mark(guess.verdict))], self._styles[Mark.TARGET])
-            self.pieces.append(Piece(start, cursor.position(), Place(number, index, guess=True)))
+        if not (lost and self._shows(self._thinking)):
+            return
+        for index in lost:
+            place, start = Place(number, index, guess=True), cursor.position()
+            text = one_line(trace.rounds[number].guesses[index].text)
+            self._write_guesses(cursor, [(text, look_of(trace, place))], self._style(PLAIN))
+            self.pieces.append(Piece(start, cursor.position(), place))
+        self._write_guesses(cursor, [(GAP, PLAIN)], QTextCharFormat())
 
     def _write_span(self, cursor: QTextCursor, trace: Trace, span: Span) -> None:
         place = place_of(trace, span.position)
-        style = self._styles[mark_of(trace, place)]
-        if span.thought:
-            style = QTextCharFormat(style)
-            style.setForeground(QColor(theme().colours.muted))
+        look = look_of(trace, place)
         length = cursor.positionInBlock()
         if length > LONGEST_LINE and (span.text.startswith(" ") or length > 2 * LONGEST_LINE):
             joined = QTextBlockFormat(self._lines)
@@ -112,10 +135,26 @@ class TokenView(TraceText):
         for number, line in enumerate(span.text.replace("\r", "").split("\n")):
             if number:
                 # A line break is a token too: it needs a sign that can be marked and pointed at.
-                sign = QTextCharFormat(style)
-                sign.setForeground(QColor(theme().colours.discarded))
+                sign = self._inked(look, theme().colours.discarded)
                 sign.setProperty(COPY_AS, "")
                 cursor.insertText("↵", sign)
                 cursor.insertBlock(self._lines, QTextCharFormat())
-            cursor.insertText(line, style)
+                self._end_line()
+            words = line if self._line.strip() else line.lstrip()
+            cursor.insertText(line.removesuffix(words), self._style(PLAIN))  # Indentation has no mark.
+            cursor.insertText(words, self._inked(look, theme().colours.muted) if span.thought else self._style(look))
+            self._line = (self._line + line)[:200]
         self.pieces.append(Piece(start, cursor.position(), place))
+
+    def _inked(self, look: Look, colour: str) -> QTextCharFormat:
+        style = QTextCharFormat(self._style(look))
+        style.setForeground(QColor(colour))
+        return style
+
+    def _end_line(self) -> None:
+        if fence := _FENCE.match(self._line):
+            if not self._fence:
+                self._fence = fence[1]
+            elif fence[1].startswith(self._fence) and not self._line[fence.end() :].strip():
+                self._fence = ""
+        self._line = ""

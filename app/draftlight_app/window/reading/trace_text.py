@@ -1,7 +1,9 @@
 """What the reading view and the token view share: text whose tokens can be pointed at, walked and selected."""
 
+import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate
 from typing import NamedTuple
 
 from PySide6.QtCore import QEvent, QMimeData, QPoint, QRect, Qt, QTimer, Signal
@@ -20,10 +22,13 @@ from PySide6.QtWidgets import QAbstractScrollArea, QTextEdit, QToolTip, QWidget
 from draftlight_app.window.kit.theme import reading_font, theme
 from draftlight_app.window.kit.widgets import tip
 from draftlight_app.window.reading.legend import mark_format
-from draftlight_app.window.state.marks import Mark, Place
+from draftlight_app.window.state.marks import Look, Place
+from draftlight_app.window.state.matches import folded
 
 COPY_AS = QTextFormat.Property.UserProperty.value + 1
 """What a copy holds in place of characters with this property: nothing for a guess, TeX for a formula."""
+GAP = "\u00a0"
+"""Between a guess and its correction, which it keeps on one line."""
 _SCROLL_KEYS = (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_PageDown, Qt.Key.Key_Home, Qt.Key.Key_End)
 
 
@@ -33,6 +38,8 @@ class Piece(NamedTuple):
     start: int
     end: int
     place: Place
+    shift: int = 0
+    """A rejected guess without characters is a tick, this many pixels right of its position."""
 
 
 def units(text: str) -> int:
@@ -99,10 +106,12 @@ class TraceText(QTextEdit):
         self._restyle()
 
     def select(self, place: Place | None) -> None:
+        self._repaint_for(place, self.current)
         self.current, self._round = place, None
         self._highlight()
 
     def select_round(self, index: int | None) -> None:
+        self._repaint_for(self.current)
         self.current, self._round = None, index
         self._highlight()
 
@@ -118,18 +127,35 @@ class TraceText(QTextEdit):
         return self.pieces[number].place if number >= 0 and position < self.pieces[number].end else None
 
     def copied_text(self, start: int, end: int) -> str:
-        lines: list[str] = []
+        return "".join(text for text, _, _ in self._copied_parts(start, end)).replace("\u2028", "\n")
+
+    def _copied_parts(self, start: int, end: int) -> Iterator[tuple[str, int, int]]:
+        """What a copy holds, in parts, with where each stands."""
         block = self.document().findBlock(start)
         while block.isValid() and block.position() <= end:
-            line = ""
+            if block.position() > start:
+                yield _copied(block.blockFormat(), "\n"), block.position(), block.position()
             for part in block.begin():  # type: ignore[attr-defined]
                 fragment = part.fragment()
                 first, last = max(start, fragment.position()), min(end, fragment.position() + fragment.length())
                 if first < last:
-                    line += _copied(fragment.charFormat(), self._cursor(first, last).selectedText())
-            lines.append(_copied(block.blockFormat(), "\n") + line if lines else line)
+                    yield _copied(fragment.charFormat(), self._cursor(first, last).selectedText()), first, last
             block = block.next()
-        return "".join(lines)
+
+    def select_match(self, pattern: re.Pattern[str], number: int) -> None:
+        """Guesses neither match nor part a word. If fewer matches show than the source has, the last is taken."""
+        self.finish()
+        parts = [part for part in self._copied_parts(0, self.document().characterCount()) if part[0]]
+        starts = list(accumulate((len(text) for text, _, _ in parts), initial=0))
+
+        def position(offset: int, part: int) -> int:
+            text, first, last = parts[part]
+            return min(first + units(text[: offset - starts[part]]), last)
+
+        for match in list(pattern.finditer(folded("".join(text for text, _, _ in parts))))[: number + 1][-1:]:
+            first, last = (bisect_right(starts, offset) - 1 for offset in (match.start(), match.end() - 1))
+            start = min(position(match.start(), first), parts[first][2] - 1)  # A formula is one character.
+            self.setTextCursor(self._cursor(start, position(match.end(), last)))
 
     def createMimeDataFromSelection(self) -> QMimeData:
         data, cursor = QMimeData(), self.textCursor()
@@ -186,8 +212,14 @@ class TraceText(QTextEdit):
 
     def _hover(self, place: Place | None) -> None:
         if place != self._hovered:
+            self._repaint_for(place, self._hovered)
             self._hovered = place
             self.hovered.emit(place)
+
+    def _repaint_for(self, *places: Place | None) -> None:
+        """A tick opens while its guess is pointed at or selected."""
+        if any(place and place.guess for place in places):
+            self.viewport().update()
 
     def _restyle(self) -> None:
         self.setFont(reading_font(self._scale))
@@ -195,7 +227,7 @@ class TraceText(QTextEdit):
 
     def _highlight(self, reveal: bool = True) -> None:
         selections = []
-        for start, end, place in self.pieces if self.current or self._round is not None else ():
+        for start, end, place, _ in self.pieces if self.current or self._round is not None else ():
             if place == self.current or place.round == self._round:
                 selection = QTextEdit.ExtraSelection()
                 selection.cursor = self._cursor(start, end)
@@ -232,10 +264,10 @@ class TraceText(QTextEdit):
             self._highlight(reveal=False)
 
     @staticmethod
-    def _write_guesses(cursor: QTextCursor, guesses: Iterable[tuple[str, Mark]], base: QTextCharFormat) -> None:
+    def _write_guesses(cursor: QTextCursor, guesses: Iterable[tuple[str, Look]], base: QTextCharFormat) -> None:
         """Text that is not part of the reply, and so is never copied."""
-        for text, mark in guesses:
+        for text, look in guesses:
             style = QTextCharFormat(base)
-            style.merge(mark_format(mark))
+            style.merge(mark_format(*look))
             style.setProperty(COPY_AS, "")
             cursor.insertText(text, style)

@@ -12,7 +12,7 @@ from draftlight_app.window.serving.history import Request
 from draftlight_app.window.serving.request_list import RequestList
 from draftlight_app.window.serving.switch import Switch
 
-_FRAME_MS = 33
+_FRAME_MS, _WAITING_MS = 33, 250
 _NOTHING_YET = "Requests appear here while they are answered. They are not saved."
 
 
@@ -22,7 +22,7 @@ class Watching(QSplitter):
         self._switch = switch
         self.shown: Request | None = None
         self._changed: set[Request] = set()
-        self._timer = QTimer(self, singleShot=True, interval=_FRAME_MS)
+        self._timer = QTimer(self, singleShot=True)
         self.requests, self.reply, self.insight = RequestList(switch.history), TokenView(), InsightPanel(switch.worker)
         self.follow = QCheckBox("Follow new requests")
         self.follow.setChecked(True)
@@ -66,7 +66,7 @@ class Watching(QSplitter):
     def _heard(self, request: Request) -> None:
         self._changed = (self._changed | {request}).intersection(self._switch.history.requests)
         if self.isVisible() and not self._timer.isActive():
-            self._timer.start()
+            self._timer.start(_FRAME_MS)
 
     def _choose(self, request: Request) -> None:
         self.shown = request
@@ -106,18 +106,20 @@ class Watching(QSplitter):
         self.question.setVisible(bool(question))
         self.question.setToolTip(tip(question))
         self.stop.setVisible(shown is not None and shown.state.open)
-        self.note.setText(_note(shown))
+        self.note.setText(_note(shown, self._switch.worker.busy_with))
+        if shown is not None and shown.state is State.QUEUED and self.isVisible():
+            self._timer.start(_WAITING_MS)  # What it waits for changes without a word from the server.
         self.note.setVisible(bool(self.note.text()))
         set_role(self.note, "error" if shown and shown.state in (State.FAILED, State.REFUSED) else "muted")
 
 
-def _note(request: Request | None) -> str:
+def _note(request: Request | None, busy_with: str) -> str:
     if request is None:
         return _NOTHING_YET
     if request.problem:
         return request.problem
     if request.trace is None:
-        return "Waiting for its turn."
+        return f"Waiting for {busy_with or 'its turn'}."
     if request.state is State.RUNNING and not request.trace.rounds:
         return "Reading the prompt."
     return " ".join(notice.message for notice in request.trace.notices)

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Mapping
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import psutil
@@ -17,6 +18,12 @@ from draftlight_app.window.state.hook import Hook
 from draftlight_app.worker import Job, LoadRequest, Worker
 
 _REMEMBERED = {"model": str, "draft": str, "context": int, "threads": int}
+
+
+def _anchored(name: str) -> str:
+    """A path that means the same at the next start, from another folder."""
+    path = os.path.expanduser(name)  # noqa: PTH111  Path's own raises for an unknown user, or a name that is too long.
+    return str(Path(path).absolute()) if os.path.exists(path) else name  # noqa: PTH110
 
 
 class Loader:
@@ -81,7 +88,10 @@ class Loader:
 
     def load(self, **changes: Any) -> None:
         """Load the pair again, with these fields of the request changed."""
-        self.request = replace(self.request, **changes)
+        request = replace(self.request, **changes)
+        self.request = replace(
+            request, model=_anchored(request.model), draft=request.draft and _anchored(request.draft)
+        )
         if self.request.model:
             self._interrupt()
             self.info = None

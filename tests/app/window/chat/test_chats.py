@@ -10,7 +10,7 @@ from draftlight_app.window.state.chat_list import PAGE
 from draftlight_app.window.state.marks import Place
 from support.qt import until
 from support.scripted import Gate, make_round, make_rounds
-from support.window import click, labels
+from support.window import click, labels, shown
 
 
 def titles(app):
@@ -43,7 +43,7 @@ async def test_editing_and_regenerating_keep_both_branches(app):
     click(app.row(0), "Earlier")
     assert app.said == ["Old", "Second"]
     app.do("Earlier Version")
-    assert app.row().body.toPlainText() == "First"
+    assert shown(app.row().body) == "First"
 
 
 async def test_escape_abandons_an_edit(app):
@@ -68,14 +68,14 @@ async def test_tokens_reach_only_their_own_chat(app):
     await app.idle()
     assert (app.said, app.shows("pie")) == (["B", "Banana"], False)
     app.window.open_chat(first)
-    assert app.row().body.toPlainText() == "Apple pie"
+    assert shown(app.row().body) == "Apple pie"
 
 
 async def test_deleting_a_chat_stops_its_reply_and_can_be_undone(app):
     await app.start([make_round(0, ["Half"]), Gate(), make_round(1, [" never"])])
     app.send("Doomed")
     await until(lambda: app.shows("Half"))
-    app.do("Delete")
+    app.do("Delete Chat")
     await app.idle()
     assert (app.said, titles(app)) == ([], [])
     click(app.chat.banners, "Undo")
@@ -85,7 +85,7 @@ async def test_deleting_a_chat_stops_its_reply_and_can_be_undone(app):
 async def test_chats_are_renamed_pinned_and_searched(app):
     await app.start("All about walruses", "Other")
     await app.ask("One")
-    app.do("Rename")
+    app.do("Rename Chat")
     QTest.keyClicks(QApplication.focusWidget(), "<b>Sea</b>")
     QTest.keyClick(QApplication.focusWidget(), Qt.Key.Key_Return)
     await until(lambda: titles(app) == ["<b>Sea</b>"])

@@ -1,4 +1,5 @@
 import random
+import re
 import socket
 
 import pytest
@@ -6,21 +7,27 @@ from PySide6.QtCore import QPoint, Qt
 from PySide6.QtGui import QDesktopServices, QFont, QGuiApplication
 from PySide6.QtTest import QTest
 
-from draftlight import Trace
+from draftlight import Trace, Verdict
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.reading.markdown.parse import Parser
 from draftlight_app.window.reading.markdown.view import ReadingView
 from draftlight_app.window.state.marks import Mark, MarkedText, Place
 from support.scripted import drafted, make_round, make_rounds, make_trace
-from support.window import marked, point_of
+from support.window import marked, point_of, shown
 
 PARTS = [
     "# A heading\n", "Title\n===\n", "plain 🦜 words ", "**bold** ", "*em* ", "`co de` ",
     "[link](http://a.b/link) link ", "\n", "\n\n", "\r\n", "- item\n", "  - inner\n", "1. one\n", "12) twelve\n",
     "> quote\n", "---\n", "```python\n", "```\n", "````\n", "x = 'a' # b\n", "    indented\n", "\tby tab\n",
     "| a | b |\n|---|--:|\n", "| 1 | 2 \\| 3 |\n", "$x^2$ ", "$$\n", "- y\n$$\n", "\\(a\\) ", "&amp; \\* ", "<b> ",
-    "![alt](u) ", "#", "2", "*", "_", "|", "`",
+    "![alt](http://u) ", "#", "2", "*", "_", "|", "`",
 ]  # fmt: skip
+HOLDERS = [
+    "\n\n| W | W |\n|-|-|\n", "| W | W | W |\n", "| $W|W$ | `W | W` |\n", "[W](W) ", '[W](http://a "W") ',
+    "\n[W]: W\n", '![W](http://a "W")', "<W W>", "<!-- W -->", "\n```W W\n", "~~W~~", "[^W]", "\n" + "> " * 110,
+    "\n" + "- " * 60, "$", "<br>", "\\", "&W;", "[" * 120,
+]  # fmt: skip
+"""Each W stands for a word of its own."""
 
 
 @pytest.fixture
@@ -106,7 +113,7 @@ def test_a_formula_that_cannot_be_drawn_stays_as_text(show):
 def test_marks_land_on_the_right_characters_inside_markup(show):
     rounds = [
         make_round(0, ["🦜 **", "yes", "**"], ["🦜 **", "yes"]),
-        make_round(3, [" [", "x", "](x)"], [" [", "x"]),
+        make_round(3, [" [", "x", "](http://x)"], [" [", "x"]),
         make_round(6, ["x"]),
         make_round(7, ["\n\n| 1 |", " 1 ", "|\n|-|-|\n\n```py\n"], ["\n\n| 1 |"]),
         make_round(10, ["if", " no"], ["if"]),
@@ -121,21 +128,60 @@ def test_marks_land_on_the_right_characters_inside_markup(show):
     ]
 
 
-def test_the_live_end_shows_lost_and_pending_guesses_and_then_drops_them(show):
+def test_the_live_end_shows_pending_guesses_and_the_rejected_one_stays(show):
     trace = make_trace([make_round(0, ["One", " two"], ["One", " too", " far"])], finish=False)
     trace.add(drafted(make_round(2, [" three"], [" three"])))
     view = show(trace, live=True)
     assert marked(view) == [
         ("One", Mark.ACCEPTED),
-        (" too", Mark.REJECTED),
-        (" far", Mark.DISCARDED),
-        (" two", Mark.TARGET),
+        (" ", Mark.TARGET),
+        ("too", Mark.REJECTED),
+        ("two", Mark.TARGET),
         (" three", Mark.PENDING),
     ]
     assert view.copied_text(0, 100) == "One two"
     view.live = False
     view.refresh()
-    assert view.toPlainText() == "One two"
+    assert view.toPlainText() == "One too two"
+    assert format_of(view, "too").fontPointSize() < view.font().pointSizeF()
+    assert view.place_at(point_of(view, "too")) == Place(0, 1, guess=True)
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("```\nx = ", "1\n```"), ("| a |\n|-|\n| x ", "1 |"), ("So $x + ", "1$"), ("Use `x + ", "1`")]
+)
+def test_in_code_tables_and_formulas_a_rejected_guess_is_a_tick_that_opens(show, before, after):
+    view = show(make_trace([make_round(0, [before, after], [before, "wrong"])]))
+    assert view.toPlainText() == show(before + after).toPlainText()
+    ((place, area),) = view._ticks(view.viewport().rect())
+    shut = view.grab().toImage()
+    assert shut.pixelColor(area.left(), area.bottom()).name() == theme().colours.rejected
+    QTest.mouseClick(view.viewport(), Qt.MouseButton.LeftButton, pos=area.center())
+    assert view.current == place == Place(0, 1, guess=True)
+    assert view.grab().toImage() != shut
+
+
+def test_indentation_has_no_mark(show):
+    tokens = ["```\n", "   ", " x = 1", "\n"]
+    assert marked(show(make_trace([make_round(0, tokens, tokens)]))) == [
+        ("text    ", Mark.TARGET),
+        ("x = 1", Mark.ACCEPTED),
+    ]
+
+
+def test_a_rejected_guess_stays_with_the_thought_or_answer_that_corrected_it(qtbot):
+    rounds = [
+        make_round(0, ["Hm"], ["Ah"], thought=True),
+        make_round(1, ["Yes"], ["No"]),
+        make_round(2, [""], [" and"]),
+    ]
+    sources = [MarkedText(make_trace(rounds), thought=thought) for thought in (True, False)]
+    for source in sources:
+        source.update()
+    assert [[(at, place.round) for at, place in source.rejections] for source in sources] == [
+        [(0, 0)],
+        [(0, 1), (3, 2)],
+    ]
 
 
 @pytest.mark.parametrize("seed", range(25))
@@ -156,9 +202,97 @@ def test_streaming_gives_the_same_document_as_rendering_at_once(show, qtbot, see
     qtbot.waitUntil(lambda: not view.unfinished)
     assert layout_of(view) == layout_of(whole)
     assert view.pieces == whole.pieces
-    for start, end, place in view.pieces:
-        shown, token = view._cursor(start, end).selectedText(), rounds[place.round].tokens[place.index].text
-        assert shown.strip() in token or shown in ("\ufffc", "&") or shown.startswith("[image") or "$" in shown
+    rejected = [(n, i) for n, r in enumerate(rounds) for i, g in enumerate(r.guesses) if g.verdict is Verdict.REJECTED]
+    assert [piece.place[:2] for piece in view.pieces if piece.place.guess] == rejected
+    assert view.pieces == sorted(view.pieces, key=lambda piece: piece.start)
+    for start, end, place, _ in view.pieces:
+        text = view._cursor(start, end).selectedText().strip()
+        if place.guess:
+            assert text in ("wrong", "")
+        else:
+            token = rounds[place.round].tokens[place.index].text
+            assert text in token or text in ("\ufffc", "&") or text.startswith("[image") or "$" in text
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_every_word_of_a_source_is_shown(show, seed):
+    chance = random.Random(seed)
+    parts = chance.choices([*PARTS, *HOLDERS, *["W ", "W"] * 10], k=60)
+    numbers = iter(range(1000))
+    source = re.sub("W", lambda _: f"word{next(numbers)}x", "".join(parts))
+    view = show(source)
+    formulas = "".join(run.text for entry in view._writer.written for run in runs_of(entry.item) if run.formula)
+    addresses = "".join(run.link for entry in view._writer.written for run in runs_of(entry.item))
+    seen = view.toPlainText() + formulas + addresses
+    assert [word for word in re.findall(r"word\d+x", source) if word not in seen] == []
+
+
+def runs_of(item):
+    return item.runs if hasattr(item, "runs") else [run for row in item.rows for cell in row for run in cell]
+
+
+@pytest.mark.parametrize("marker", ["- ", "1. ", "> "])
+def test_all_text_shows_however_deep_it_is_nested(show, marker):
+    lead = marker if marker == "> " else " " * len(marker)
+    text = show("".join(f"{lead * n}{marker}level{n}.\n" for n in range(120)) + "\nThe end").toPlainText()
+    assert re.findall(r"level\d+|The end", text) == [*(f"level{n}" for n in range(120)), "The end"]
+
+
+@pytest.mark.parametrize(
+    ("source", "meant"),
+    [
+        ("From $5 to $10, or **$4**.", "From $5 to $10, or $4."),
+        ("Inn ($$), bar ($$$), 5 $ or 6 $.", None),
+        ("Rated $$ and not $$ for $5 ($/kg), or $7 and 8$.", None),
+        ("Run cd $HOME/$USER; echo $PATH:$X", None),
+        ("苹果$5。梨$六", None),
+        (r"A day pays $\$0.75$, so $$\$5 + 1$$.", "A day pays @, so @."),
+        ("$ x^2 $ and $2n$, $[0, 1)$, $O(n log n)$.", "@ and @, @, @."),
+        ("设$f(x)$为$x>0$。", "设@为@。"),
+        (r"$\text{速度} = 5$", None),
+        ("**注意。**先保存、答えは**「青」**です。", "注意。先保存、答えは「青」です。"),
+        ("**(가)**는 **Note:**it", "(가)는 Note:it"),
+        ("2*3*4 and x**2 + y**2, calls[0](x), <br> and [a](notes.md)", None),
+        ('[a](http://b.c "the title")', "a (the title)"),
+    ],
+)  # fmt: skip
+def test_money_formulas_and_unspaced_text_read_as_they_were_meant(show, source, meant):
+    assert show(source).toPlainText().replace("\ufffc", "@") == (meant or source)
+
+
+def test_a_percent_sign_hides_nothing_in_a_formula(show):
+    def width(tex):
+        return show(tex)._writer.written[0].item.runs[0].formula.width
+
+    assert width("$5% + x$") == width(r"$5\% + x$") > width(r"$5\%$")
+    assert width(r"$\text{5% off}$") == width(r"$\text{5\% off}$") > width(r"$\text{5 off}$")
+
+
+def test_an_address_ends_where_unspaced_text_goes_on(show):
+    assert format_of(show("见https://a.b/c获取。"), "a.b").anchorHref() == "https://a.b/c"
+
+
+@pytest.mark.parametrize(
+    ("row", "cells"),
+    [
+        ("| `(1 | site)` | why |", ["(1 | site)", "why"]),
+        ("| $P(A|B)$ | $|x|$ |", ["\ufffc", "\ufffc"]),
+        ("| P(A|B) | why |", ["P(A|B)", "why"]),
+        ("|$5|$6|", ["$5", "$6"]),
+        ("| ` | ` |", ["`", "`"]),
+        (r"| a \| b | c |", ["a | b", "c"]),
+        ("| one<br>two<BR />three | x |", ["one\u2028two\u2028three", "x"]),
+    ],
+)
+@pytest.mark.parametrize("in_head", [False, True])
+def test_a_row_is_split_where_its_writer_meant(show, row, cells, in_head):
+    view = show(f"{row}\n|-|-|" if in_head else f"| a | b |\n|-|-|\n{row}")
+    (table,) = view.document().rootFrame().childFrames()
+    assert [table.cellAt(int(not in_head), n).firstCursorPosition().block().text() for n in (0, 1)] == cells
+
+
+def test_cells_that_are_too_many_stay_in_the_last(show):
+    assert shown(show("a | b\n--|--\n1 | 2 | 3\n4")).strip() == "a\tb\n1\t2 | 3\n4"
 
 
 def test_a_long_table_streams_in_parts_that_line_up(show):

@@ -9,13 +9,13 @@ from draftlight_app.store import Status
 from draftlight_app.window.state.marks import Mark
 from support.qt import until
 from support.scripted import Gate, drafted, finished, make_round, make_rounds
-from support.window import buttons, click, labels, marked
+from support.window import buttons, click, labels, marked, shown
 
 
 async def test_guesses_are_pending_and_then_get_their_verdicts_and_counts(app):
     round_, gate = make_round(0, ["A", " b", " c"], ["A", " b", " x", " y"]), Gate()
     await app.start([drafted(round_), gate, round_])
-    app.do("Token View")
+    app.do("Tokens")
     app.send("Hello")
     await until(lambda: app.shows(" x y"))
     assert marked(app.row().body) == [("A b x y", Mark.PENDING)]
@@ -41,8 +41,8 @@ async def test_guesses_are_pending_and_then_get_their_verdicts_and_counts(app):
         in app.chat.figures.labels["acceptance"].toolTip()
     )
     assert "About 2.14× as fast as without guessing. A round gave 3.0 tokens" in labels(app.row())
-    app.do("Token View")
-    assert marked(app.row().body) == [("A b", Mark.ACCEPTED), (" c", Mark.TARGET)]
+    app.do("Text")
+    assert marked(app.row().body) == [("A b c", Mark.TARGET)]
 
 
 async def test_a_reply_without_drafts_has_no_rate(app):
@@ -106,8 +106,8 @@ async def test_markup_is_shown_and_copied_as_written_in_both_roles(app):
     text = "<wave> hi, List<int>, a < b && c, **x**"
     await app.start(text)
     await app.ask(text)
-    assert app.row(0).body.toPlainText() == text
-    assert app.row(1).body.toPlainText() == text.replace("**", "")
+    assert shown(app.row(0).body) == text
+    assert shown(app.row(1).body) == text.replace("**", "")
     for number in (0, 1):
         QGuiApplication.clipboard().clear()
         click(app.row(number), "Copy")
@@ -126,7 +126,7 @@ async def test_stop_keeps_the_text_and_continue_goes_on_with_the_same_seed(app):
     click(app.row(), "Continue")
     await app.idle()
     assert app.said == ["Count", "One two"]
-    assert app.row().body.toPlainText() == "One two"
+    assert shown(app.row().body) == "One two"
     assert [settings.seed for settings in app.engine.settings] == [None, 7]
     assert "Continue" not in buttons(app.row())
 

@@ -3,7 +3,7 @@ import dataclasses
 import pytest
 from PySide6.QtGui import QColor
 
-from draftlight import Span
+from draftlight import Source, Span
 from draftlight_app.window.kit.theme import read_colours
 from draftlight_app.window.reading.legend import mark_format
 from draftlight_app.window.reading.markdown.view import ReadingView
@@ -47,7 +47,7 @@ def test_a_rejection_inside_a_character_leaves_it_whole_and_the_marks_in_place(v
     assert marked(view) == [("<0x00>", Mark.REJECTED), *text]
     reading = ReadingView(MarkedText(trace), view)
     reading.refresh()
-    assert marked(reading) == text
+    assert marked(reading) == [("<0x00>", Mark.REJECTED), *text]
 
 
 def test_a_long_reply_is_written_in_steps_and_whole(view, qtbot):
@@ -56,6 +56,34 @@ def test_a_long_reply_is_written_in_steps_and_whole(view, qtbot):
     assert view.unfinished
     qtbot.waitUntil(lambda: not view.unfinished)
     assert view.copied_text(0, view.document().characterCount()) == text
+
+
+def test_code_is_set_in_fixed_width_without_marks_on_its_indentation(view):
+    tokens = ["Say\n```", "py\n", "    if", " x\n```\n", "done"]
+    view.set_trace(make_trace([make_round(0, tokens, tokens[:4])]))
+    fixed = {word: view.document().find(word).charFormat().fontFixedPitch() for word in ("Say", "if", "done")}
+    assert fixed == {"Say": False, "if": True, "done": False}
+    assert ("    ", Mark.TARGET) in marked(view)
+
+
+def test_a_gap_parts_a_guess_from_its_correction(view):
+    view.set_trace(make_trace([make_round(0, ["un", "do"], ["un", "tie"])]))
+    assert view.toPlainText() == "untie do"
+
+
+def test_a_lookups_guesses_differ_from_a_models_without_colour(view):
+    rounds = [
+        make_round(0, ["one", " a"], ["one", " bad"]),
+        make_round(2, [" two", " b"], [" two", " worse"], source=Source.LOOKUP),
+    ]
+    view.set_trace(trace := make_trace(rounds))
+    reading = ReadingView(MarkedText(trace), view)
+    reading.refresh()
+    for each in (view, reading):
+        lines = {
+            word: each.document().find(word).charFormat().underlineStyle() for word in ("one", "two", "bad", "worse")
+        }
+        assert [word for word, line in lines.items() if line.name == "DashUnderline"] == ["two", "worse"]
 
 
 def test_each_mark_differs_from_the_others_without_colour(qapp):
@@ -70,7 +98,11 @@ def test_text_has_enough_contrast(name):
 
     colours = dataclasses.asdict(read_colours(name))
     pairs = [(ink, "window") for ink in ("text", "muted", "discarded", "pending", "warning", "danger", "accent")]
-    pairs += [(ink, "accepted_fill") for ink in ("text", "muted", "keyword", "string", "number", "function")]
+    pairs += [
+        (ink, fill)
+        for ink in ("text", "muted", "keyword", "string", "number", "function")
+        for fill in ("accepted_fill", "lookup_fill")
+    ]
     for ink, paper in [*pairs, ("rejected", "rejected_fill"), ("text", "tolerated_fill"), ("on_accent", "accent")]:
         dark, light = sorted([luminance(colours[ink]), luminance(colours[paper])])
         assert light / dark >= 4.5, (ink, paper)

@@ -66,7 +66,7 @@ async def test_chat_marks_layout_theme_and_half_typed_messages_come_back(app):
     app.input.setPlainText("For a new chat")
     app.window.open_chat(chat)
     app.input.setPlainText("Half typed")
-    for name in ("Dark", "Larger Text", "Chats", "Chat Settings", "Token View"):
+    for name in ("Dark", "Larger Text", "Chats", "Chat Settings", "Tokens"):
         app.do(name)
     shown, size = marked(app.row().body), theme().font_size
     await app.close()

@@ -13,7 +13,7 @@ async def test_a_greedy_twin_is_always_accepted_and_a_later_turn_reuses_the_cach
     await app.ask("Hello")
     first = app.session.shown_trace
     assert "(100%)" in labels(app.chat.figures)
-    app.do("Token View")
+    app.do("Tokens")
     assert {mark for _, mark in marked(app.row().body)} == {Mark.ACCEPTED, Mark.TARGET}
     app.chat.sliders.length.slider.setValue(2)
     await app.ask("And then?")

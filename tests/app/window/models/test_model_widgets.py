@@ -174,8 +174,8 @@ def test_every_row_of_the_manager_can_be_shown(qtbot, pair, show):
 def test_any_hub_id_is_downloaded_stopped_resumed_and_removed(qtbot, library, show, server, tiny_target):
     name, manager = server.add("owner/tiny", tiny_target), show(ModelManager)
     details, server.fault = manager.details, "stall"
-    qtbot.keyClicks(manager.entry, name)
-    qtbot.keyClick(manager.entry, Qt.Key.Key_Return)
+    qtbot.keyClicks(manager.finder.entry, name)
+    qtbot.keyClick(manager.finder.entry, Qt.Key.Key_Return)
     qtbot.waitUntil(lambda: details.target.name == name and details.download.isEnabled())
     details.download.click()
     qtbot.waitUntil(lambda: library.progress.done > library.progress.total / 3)
@@ -198,7 +198,7 @@ def test_one_click_fetches_a_matching_draft(qtbot, show, server, files, tmp_path
     monkeypatch.setitem(recommended._stored()["models"][draft], "parameters", 1000)
     server.add(draft.partition(":")[0], {"Qwen3-0.6B-Q8_0.gguf": files / "small.gguf"})
     manager = show(ModelManager)
-    manager.look_up(target)
+    manager.finder.look_up(target)
     qtbot.waitUntil(manager.details.get_draft.isVisible)
     manager.details.get_draft.click()
     qtbot.waitUntil(lambda: manager.details.draft.ready and manager.details.load.isEnabled())
@@ -208,7 +208,7 @@ def test_one_click_fetches_a_matching_draft(qtbot, show, server, files, tmp_path
 def test_a_gated_or_wrong_name_is_explained_as_plain_text(qtbot, show, server, tiny_target):
     manager, server.refusal = show(ModelManager), (401, "GatedRepo")
     for name, words in [(server.add("owner/tiny", tiny_target), "licence"), ("<b>x</b>", "no file or folder <b>x</b>")]:
-        manager.look_up(name)
+        manager.finder.look_up(name)
         qtbot.waitUntil(lambda words=words: words in manager.problem.text())
     assert all(child.textFormat() == Qt.TextFormat.PlainText for child in manager.findChildren(QLabel))
 
@@ -241,3 +241,48 @@ def test_threads_cache_and_folders_can_be_set(qtbot, library, show, files):
     page.forget.click()
     qtbot.waitUntil(lambda: library.stock.local == [])
     assert len(list(Path(files).iterdir())) == 3
+
+
+def test_the_hub_is_searched_on_enter_and_a_match_offers_its_files(qtbot, show, server, files, tiny_target):
+    server.add("owner/Tiny-GGUF", {f"tiny-{tag}.gguf": files / "small.gguf" for tag in ("Q8_0", "Q4_K_M")})
+    server.add("owner/tiny", tiny_target)
+    server.cards = {"owner/Tiny-GGUF": {"downloads": 1200}}
+    manager = show(ModelManager)
+    finder, details = manager.finder, manager.details
+    assert manager.focusWidget() is finder.entry
+    qtbot.keyClicks(finder.entry, "tiny")
+    assert server.requests == []
+    qtbot.keyClick(finder.entry, Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: details.isVisible() and details.target.name == "owner/Tiny-GGUF:Q4_K_M")
+    assert [row.detail for row in manager.list.rows[1:3]] == [
+        "owner · GGUF · 1,200 downloads",
+        "owner · safetensors · 0 downloads",
+    ]
+    qtbot.keyClick(finder.files, Qt.Key.Key_Down)
+    qtbot.waitUntil(lambda: details.target.name == "owner/Tiny-GGUF:Q8_0" and details.download.isEnabled())
+    assert "8 bits" not in details.reason.text()
+    details.download.click()
+    qtbot.waitUntil(lambda: details.target.ready)
+    manager.list.setCurrentRow(2)
+    qtbot.waitUntil(lambda: details.target is not None and details.target.name == "owner/tiny")
+    assert "float weights run at 8 bits" in details.reason.text() and not finder.files.isVisible()
+    finder.entry.setText("nothing like it")
+    qtbot.keyClick(finder.entry, Qt.Key.Key_Return)
+    qtbot.waitUntil(lambda: "no language model named like “nothing like it”" in finder.status.text())
+
+
+def test_a_model_opened_by_path_is_listed_until_it_is_forgotten(qtbot, library, show, files):
+    library.opened = [str(files / "small.gguf"), str(files / "gone.gguf")]
+    picker, manager = show(PairPicker), show(ModelManager)
+    assert [name for name in entries(picker.target_button) if name in ("small", "gone")] == ["small"]
+    manager.details.remove.click()
+    qtbot.waitUntil(lambda: "small" not in entries(picker.target_button))
+    assert (files / "small.gguf").exists()
+
+
+def test_a_recommended_pair_has_one_memory_figure(qtbot, show):
+    manager = show(ModelManager)
+    manager.set_context(8192)
+    qtbot.waitUntil(lambda: manager.details.needs is not None and manager.details.needs.memory.context == 8192)
+    figure = models.format_size(manager.details.needs.memory.needed)
+    qtbot.waitUntil(lambda: manager.list.rows[manager.list.currentRow()].detail.startswith(f"{figure} of memory"))

@@ -13,7 +13,6 @@ from draftlight_app.window.chat.transcript.row import Row, fit_text
 from draftlight_app.window.kit.widgets import (
     STRETCH,
     ElidedLabel,
-    IconButton,
     button,
     column,
     frame,
@@ -41,8 +40,6 @@ class QuestionRow(Row):
         self._text.refresh()
         self._unfold = button("Show all", "flat")
         self._unfold.clicked.connect(self.unfold)
-        self._edit = IconButton("ph.pencil-simple", "Edit the message, as a new version")
-        self._edit.clicked.connect(self.edit)
         self._answer = button("Reply to this")
         self._answer.setFocusPolicy(Qt.FocusPolicy.TabFocus)  # A click hides it, and would strand the keyboard.
         self._answer.clicked.connect(lambda: session.conversation.regenerate(self.message))
@@ -54,7 +51,8 @@ class QuestionRow(Row):
             self._notes.append(ElidedLabel(message.role, "muted"))
         self._bubble = frame("bubble")
         self._bubble.setLayout(column(*self._notes, self.body, self._unfold, margins=(_PADDING, 9, _PADDING, 6)))
-        tools = column(STRETCH, row(self._branches, self._copy, self._edit, spacing=0, margins=(0, 0, 0, 6)))
+        buttons = (self._copy, self._edit, self._more)
+        tools = column(STRETCH, row(self._branches, *buttons, spacing=0, margins=(0, 0, 0, 6)))
         self._shown = QWidget()
         self._shown.setLayout(row(STRETCH, tools, self._bubble))
         self._layout = column(self._shown, row(self._answer, self._waiting, STRETCH), spacing=0)
@@ -62,7 +60,7 @@ class QuestionRow(Row):
         self._files.show_files(message.attachments)
         self._unfold.setVisible(folded)
         self.body.setVisible(bool(message.content))
-        set_tab_order(self.body, self._unfold, self._earlier, self._later, self._copy, self._edit, self._answer)
+        set_tab_order(self.body, self._unfold, self._earlier, self._later, *buttons, self._answer)
 
     @property
     def in_use(self) -> bool:
@@ -71,12 +69,11 @@ class QuestionRow(Row):
     def show_message(self, message: Message, last: bool) -> None:
         super().show_message(message, last)
         idle = self.session.conversation.live is None
-        self._edit.setVisible(message.role == "user")
         self._answer.setVisible(last and idle)
         self._waiting.setVisible(last and not idle)
 
     def _fit_texts(self, width: int) -> None:
-        room = width - 2 * _PADDING - (150 if len(self.message.siblings) > 1 else 80)
+        room = width - 2 * _PADDING - (180 if len(self.message.siblings) > 1 else 110)
         text, metrics = self._text.source.text, QFontMetricsF(self.body.font())
         lines = text.split("\n") if len(text) < 2 * _FOLD_CHARACTERS and "\t" not in text else None
         needed = ceil(max(map(metrics.horizontalAdvance, lines))) + 2 if lines else room

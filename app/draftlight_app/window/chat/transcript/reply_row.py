@@ -9,7 +9,8 @@ from PySide6.QtWidgets import QWidget
 from draftlight import Trace
 from draftlight_app.store import Message
 from draftlight_app.window.chat.activity import ProgressLine
-from draftlight_app.window.chat.transcript.row import Looks, Row, fit_text
+from draftlight_app.window.chat.transcript.editor import is_editing, open_editor
+from draftlight_app.window.chat.transcript.row import Row, fit_text
 from draftlight_app.window.kit.widgets import (
     STRETCH,
     IconButton,
@@ -25,7 +26,7 @@ from draftlight_app.window.reading.markdown.view import ReadingView
 from draftlight_app.window.reading.token_view import TokenView
 from draftlight_app.window.reading.trace_text import TraceText
 from draftlight_app.window.state.captions import remarks_on, summary_of
-from draftlight_app.window.state.marks import MarkedText
+from draftlight_app.window.state.marks import MarkedText, View
 from draftlight_app.window.state.session import Session
 from draftlight_app.window.state.token_facts import summary
 
@@ -38,11 +39,11 @@ class ReplyRow(Row):
     """The message, and a `Place` in it."""
     inspected = Signal(object)
 
-    def __init__(self, session: Session, message: Message, looks: Looks, width: int, parent: QWidget) -> None:
+    def __init__(self, session: Session, message: Message, view: View, width: int, parent: QWidget) -> None:
         super().__init__(session, message, parent)
         self.resize(width, 0)
         self.trace: Trace | None = session.replies.trace(message)
-        self._looks = looks
+        self._shown_as = view
         self._thought: TraceText | None = None
         self._thinks = bool(message.thought)
         self._scanned = 0
@@ -58,16 +59,15 @@ class ReplyRow(Row):
         self._resume = button("Continue", "flat")
         self._resume.clicked.connect(lambda: session.conversation.resume(self.message))
         self._summary = label(role="muted", wrap=True)
-        self._summary.setContentsMargins(8, 0, 0, 0)
         self._tools = QWidget()
-        tools = (self._branches, self._copy, self._again, self._inspect, self._resume, self._summary)
-        layout = row(*tools, spacing=0)
-        layout.setStretchFactor(self._summary, 1)
-        self._tools.setLayout(layout)
+        self._buttons = (self._copy, self._edit, self._again, self._inspect, self._more, self._resume)
+        self._tools.setLayout(column(self._summary, row(self._branches, *self._buttons, STRETCH, spacing=0), spacing=2))
         self.body = self._view(thought=False)
         self._texts = column(self.body, spacing=4)
         notes = (self._progress, self._remarks, self._error, self._tools)
-        self.setLayout(column(row(self._fold, STRETCH), self._texts, *notes, spacing=4))
+        self._shown = QWidget()
+        self._shown.setLayout(column(row(self._fold, STRETCH), self._texts, *notes, spacing=4))
+        self.setLayout(column(self._shown))
         self._order_tabs()
 
     @property
@@ -77,7 +77,7 @@ class ReplyRow(Row):
 
     @property
     def in_use(self) -> bool:
-        return self.live or self._thought is not None or super().in_use
+        return self.live or self._thought is not None or is_editing(self) or super().in_use
 
     @property
     def views(self) -> list[TraceText]:
@@ -101,11 +101,12 @@ class ReplyRow(Row):
         self._error.setVisible(bool(message.error))
         text, details = summary_of(message, trace, last)
         self._summary.setText(text)
+        self._summary.setVisible(bool(text))
         self._summary.setToolTip(tip(details))
         self.refresh()
 
-    def set_looks(self, looks: Looks) -> None:
-        self._looks = looks
+    def set_view(self, view: View) -> None:
+        self._shown_as = view
         self._rebuild()
         self.refresh()
 
@@ -130,6 +131,9 @@ class ReplyRow(Row):
         self._remarks.setText(remarks)
         self._remarks.setVisible(bool(remarks))
 
+    def edit(self) -> None:
+        open_editor(self, self._shown)
+
     def toggle_thought(self) -> None:
         if self._thought is None:
             self._thought = self._view(thought=True)
@@ -152,18 +156,18 @@ class ReplyRow(Row):
     def _fit_texts(self, width: int) -> None:
         for view in self.views:
             fit_text(view, width - _THOUGHT_INDENT * (view is self._thought))
+        if (layout := self._shown.layout()) is not None:  # Qt would pass the new size upwards only one event later.
+            layout.activate()
 
     def _view(self, *, thought: bool) -> TraceText:
         view: TraceText
-        if self._looks.tokens and self.trace is not None:
+        if self._shown_as is View.TOKENS and self.trace is not None:
             view = tokens = self._embed(TokenView(part="thought" if thought else "answer"))
-            tokens.set_show_rejected(self._looks.rejected)
             tokens.set_trace(self.trace)
         else:
             stored = "" if self.trace else self.message.thought if thought else self.message.content
             source = MarkedText(self.trace, thought=thought, text=stored)
-            view = reading = self._embed(ReadingView(source, quiet=thought, marked=self._looks.marks))
-            reading.show_rejected = self._looks.rejected
+            view = self._embed(ReadingView(source, quiet=thought, marked=self._shown_as is View.MARKS))
         view.setAccessibleName("Thought" if thought else "Reply")
         view.describe = partial(summary, self.trace) if self.trace else None
         view.hovered.connect(self._hovered)
@@ -196,5 +200,4 @@ class ReplyRow(Row):
         view.deleteLater()
 
     def _order_tabs(self) -> None:
-        buttons = (self._earlier, self._later, self._copy, self._again, self._inspect, self._resume)
-        set_tab_order(self._fold, *self.views, *buttons)
+        set_tab_order(self._fold, *self.views, self._earlier, self._later, *self._buttons)

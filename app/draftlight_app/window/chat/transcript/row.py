@@ -1,12 +1,11 @@
 """What the rows of a question and of a reply share."""
 
-from dataclasses import dataclass
 from functools import partial
 from math import ceil
 from typing import TypeVar
 
 from PySide6.QtCore import QEvent, QPoint, Qt, QTimer, Signal
-from PySide6.QtGui import QGuiApplication, QTextCursor
+from PySide6.QtGui import QGuiApplication
 from PySide6.QtWidgets import QMenu, QTextEdit, QWidget
 
 from draftlight_app.store import Message
@@ -15,14 +14,6 @@ from draftlight_app.window.reading.trace_text import TraceText
 from draftlight_app.window.state.session import Session
 
 Text = TypeVar("Text", bound=TraceText)
-
-
-@dataclass(frozen=True)
-class Looks:
-    tokens: bool = False
-    """The token view, in place of the reading view."""
-    rejected: bool = True
-    marks: bool = True
 
 
 def fit_text(view: TraceText, width: int) -> None:
@@ -42,6 +33,10 @@ class Row(QWidget):
         self.body: TraceText
         self._copy = IconButton("ph.copy", "Copy the message")
         self._copy.clicked.connect(self.copy)
+        self._edit = IconButton("ph.pencil-simple", "Edit the message, as a new version")
+        self._edit.clicked.connect(self.edit)
+        self._more = IconButton("ph.dots-three-bold", "More: fork the chat here, or delete the message")
+        self._more.clicked.connect(self._show_more)
         self._earlier = IconButton("ph.caret-left", "Earlier version")
         self._later = IconButton("ph.caret-right", "Later version")
         self._version = label(role="muted")
@@ -84,10 +79,11 @@ class Row(QWidget):
     def take_focus(self) -> None:
         (self.body if self.body.isVisible() else self._copy).setFocus()
 
-    def select_word(self, word: str) -> None:
-        self.body.finish()
-        self.body.moveCursor(QTextCursor.MoveOperation.Start)
-        self.body.find(word)
+    def edit(self) -> None:
+        raise NotImplementedError
+
+    def unfold(self) -> None:
+        """Show all of the message."""
 
     def source(self) -> str:
         return self.message.content
@@ -122,10 +118,24 @@ class Row(QWidget):
         view = self.sender()
         assert isinstance(view, TraceText)
         menu = QMenu(self)
-        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         menu.addAction("&Copy", view.copy).setEnabled(view.textCursor().hasSelection())
         menu.addAction("Copy &Message", self.copy)
         for number, code in enumerate(view.code_blocks(), 1):
             menu.addAction(f"Copy Code Block &{number}", partial(QGuiApplication.clipboard().setText, code))
         menu.addAction("Select &All", view.selectAll)
-        menu.popup(view.mapToGlobal(point))
+        menu.addSeparator()
+        self._pop_up(menu, view.mapToGlobal(point))
+
+    def _show_more(self) -> None:
+        self._pop_up(QMenu(self), self._more.mapToGlobal(self._more.rect().bottomLeft()))
+
+    def _pop_up(self, menu: QMenu, point: QPoint) -> None:
+        """With what can be done to any message added."""
+        for text, act in (
+            ("&Edit", self.edit),
+            ("&Fork from Here", partial(self.session.chats.fork, self.message)),
+            ("&Delete Message", partial(self.session.conversation.delete, self.message)),
+        ):
+            menu.addAction(text, act).setEnabled(self.session.conversation.live is None)
+        menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        menu.popup(point)

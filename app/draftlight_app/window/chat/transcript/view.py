@@ -1,16 +1,19 @@
 """The transcript: a row for each message of the open branch."""
 
+import re
+
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent
+from PySide6.QtGui import QKeyEvent, QTextCursor
 from PySide6.QtWidgets import QApplication, QWidget
 
 from draftlight_app.store import Message
 from draftlight_app.window.chat.transcript.question_row import QuestionRow
 from draftlight_app.window.chat.transcript.reply_row import ReplyRow
-from draftlight_app.window.chat.transcript.row import Looks, Row
+from draftlight_app.window.chat.transcript.row import Row
 from draftlight_app.window.chat.transcript.scroller import Scroller
 from draftlight_app.window.state.live_reply import LiveReply
-from draftlight_app.window.state.marks import Place
+from draftlight_app.window.state.marks import Place, View
+from draftlight_app.window.state.matches import Match
 from draftlight_app.window.state.session import Session
 
 
@@ -36,7 +39,7 @@ class Transcript(Scroller):
         self._session = session
         self._messages: list[Message] = []
         self._live: LiveReply | None = None
-        self.looks = Looks()
+        self.view = View.MARKS
         self.setAccessibleName("Transcript")
         if isinstance(application := QApplication.instance(), QApplication):
             application.focusChanged.connect(self._focus_moved)
@@ -45,11 +48,11 @@ class Transcript(Scroller):
         session.replies.trace_read.connect(lambda _: self._show_messages())
         session.replies.grew.connect(self._grew)
 
-    def set_looks(self, looks: Looks) -> None:
-        self.looks = looks
+    def set_view(self, view: View) -> None:
+        self.view = view
         for key, row in list(self.rows.items()):
             if isinstance(row, ReplyRow) and (row.in_use or row.geometry().intersects(self.viewport().rect())):
-                row.set_looks(looks)
+                row.set_view(view)
             elif isinstance(row, ReplyRow):
                 self._drop(key)
         self.arrange()
@@ -58,7 +61,7 @@ class Transcript(Scroller):
         message = self._messages[number]
         row: Row
         if message.role == "assistant":
-            row = reply = ReplyRow(self._session, message, self.looks, self.row_width, self.viewport())
+            row = reply = ReplyRow(self._session, message, self.view, self.row_width, self.viewport())
             reply.hovered.connect(self.hovered)
             reply.selected.connect(self._select)
             reply.inspected.connect(self.inspected)
@@ -70,10 +73,12 @@ class Transcript(Scroller):
     def reveal_message(self, message_id: int) -> Row | None:
         return self.reveal(self.keys.index(message_id)) if message_id in self.keys else None
 
-    def reveal_words(self, message_id: int, query: str) -> None:
-        """Show a hit of a search, with the first word of the query selected."""
-        if (row := self.reveal_message(message_id)) is not None:
-            row.select_word(query.strip('"').partition(" ")[0])
+    def reveal_match(self, match: Match, pattern: re.Pattern[str]) -> None:
+        for other in self.rows.values():
+            other.body.moveCursor(QTextCursor.MoveOperation.Start)
+        if (row := self.rows.get(match.message_id) or self.reveal_message(match.message_id)) is not None:
+            row.unfold()
+            row.body.select_match(pattern, match.number)
             self.arrange()
             self.reveal_area(row.body, row.body.cursorRect())
 
@@ -102,7 +107,7 @@ class Transcript(Scroller):
             self.reveal(min(max(number, 0), len(self.keys) - 1)).take_focus()
 
     def edit(self, message: Message) -> None:
-        if isinstance(row := self.reveal_message(message.id), QuestionRow):
+        if (row := self.reveal_message(message.id)) is not None:
             row.edit()
 
     def select_round(self, message: Message, number: int) -> None:

@@ -11,6 +11,12 @@ INK = "#010203"
 """Stands for the theme's text colour."""
 _LONGEST = 2000
 _WIDEST = 4000
+_TEXT_OR_PERCENT = re.compile(r"\\(?:text[a-z]*|mbox)\{[^{}]*\}|(?<!\\)%")
+
+
+def _as_meant(match: re.Match[str]) -> str:
+    """A bare percent sign would hide the rest as a comment, and in text ziamath would draw the backslash of `\\$`."""
+    return r"\%" if match[0] == "%" else re.sub(r"\\([$%#_])", r"\1", match[0])
 
 
 def _draw(key: tuple[str, bool]) -> Formula | None:
@@ -22,8 +28,12 @@ def _draw(key: tuple[str, bool]) -> Formula | None:
     # It knows `align`, which it would number, but not these kindred environments.
     tex = re.sub(r"\\(begin|end)\{equation\*?\}", "", tex)
     tex = re.sub(r"\\(begin|end)\{(?:align|aligned|gather\*?)\}", r"\\\1{align*}", tex)
+    tex = _TEXT_OR_PERCENT.sub(_as_meant, tex)
     ziamath.config.svg2 = False  # Qt knows no <symbol>.
-    drawing = ziamath.Latex(tex, size=SIZE, inline=not display, color=INK).svgxml()
+    math = ziamath.Latex(tex, size=SIZE, inline=not display, color=INK)
+    if not all(math.font.glyphindex(sign) for sign in "".join(math.mathml.itertext()) if sign.isprintable()):
+        return None  # Its one font lacks Chinese, among others, and would draw boxes.
+    drawing = math.svgxml()
     _left, top, width, height = map(float, drawing.get("viewBox").split())
     if not (2 < width < _WIDEST and 0 < height < _WIDEST):
         return None

@@ -7,12 +7,12 @@ from functools import lru_cache
 from markdown_it.token import Token
 
 from draftlight_app.window.reading.markdown.items import Run
-from draftlight_app.window.reading.markdown.syntax import PARSER
+from draftlight_app.window.reading.markdown.syntax import inline_tokens
 
 BREAK = "\n"
 """The text of a run that ends a line. Models mean their line breaks, so a soft one counts too."""
 _LONGEST_CACHED = 1000  # characters
-_ADDRESS = re.compile(r"(https?://[^\s<>\"]*[^\s<>\"'.,;:!?)\]])")
+_ADDRESS = re.compile(r"(https?://[^\s<>\"\u2e80-\uffef]*[^\s<>\"'.,;:!?)\]\u2e80-\uffef])")
 
 
 def inline_runs(text: str) -> tuple[Run, ...]:
@@ -22,16 +22,14 @@ def inline_runs(text: str) -> tuple[Run, ...]:
 
 
 def _parsed(text: str) -> tuple[Run, ...]:
-    tokens: list[Token] = []
-    PARSER.inline.parse(text, PARSER, {}, tokens)
-    return tuple(_runs(text, tokens))
+    return tuple(_runs(text, inline_tokens(text)))
 
 
 _cached = lru_cache(maxsize=4096)(_parsed)
 
 
 def _runs(text: str, tokens: list[Token]) -> Iterator[Run]:
-    at, link = 0, ""
+    at, link, title = 0, "", ""
     styles: list[str] = []
 
     def find(piece: str) -> tuple[int, int]:
@@ -58,18 +56,23 @@ def _runs(text: str, tokens: list[Token]) -> Iterator[Run]:
                 find(token.markup)
             case "softbreak" | "hardbreak":
                 yield Run(BREAK, *find("\n"))
+            case "br":
+                yield Run(token.content, *find(token.content), (*style, "br"), link)
             case "math":
                 kind = "display" if token.meta["display"] else "math"
                 yield Run(token.content.strip(), token.meta["start"], token.meta["end"], (*style, kind), link)
             case "image":  # Never fetched: it becomes a link.
-                name = f"[image: {token.content}]" if token.content else "[image]"
+                about = f"{token.content} {token.attrs.get('title', '')}".strip()
+                name = f"[image: {about}]" if about else "[image]"
                 address = link or str(token.attrs["src"])
                 yield Run(name.replace("\n", " "), token.meta["start"], token.meta["end"], style, address)
             case "link_open":
-                link = str(token.attrs["href"])
+                link, title = str(token.attrs["href"]), str(token.attrs.get("title", ""))
                 find("<" if token.markup == "autolink" else "[")
             case "link_close":
                 link = ""
+                if title:
+                    yield Run(f" ({title})".replace("\n", " "), *find(title), style)
             case _ if token.nesting:
                 find(token.markup)
                 styles = [*styles, token.tag] if token.nesting > 0 else styles[:-1]

@@ -2,6 +2,9 @@
 
 from typing import Literal, NamedTuple
 
+LINE_BREAK = "\u2028"
+"""Qt's, within a block."""
+
 
 class Formula(NamedTuple):
     svg: str
@@ -19,7 +22,7 @@ class Run(NamedTuple):
     start: int
     end: int
     styles: tuple[str, ...] = ()
-    """`strong`, `em`, `s`, `code`, `math`, `display`; in a code block, the name of a colour."""
+    """`strong`, `em`, `s`, `code`, `math`, `display`, `br`; in a code block, the name of a colour."""
     link: str = ""
     formula: Formula | None = None
     """Shown in place of `text`."""
@@ -41,6 +44,8 @@ class Line(NamedTuple):
     """A list item's bullet or number, or a code block's language."""
     follows: Literal["paragraph", "line", "word"] = "paragraph"
     """What ended just before: a line of the same paragraph, or a word of a line too long to lay out at once."""
+    goes_on: bool = False
+    """The next item holds more of the same line."""
 
     @property
     def decorated(self) -> bool:

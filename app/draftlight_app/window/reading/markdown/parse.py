@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
-from itertools import accumulate, takewhile
+from itertools import accumulate
 from typing import NamedTuple, cast
 
 from markdown_it.token import Token
@@ -11,8 +11,9 @@ from markdown_it.token import Token
 from draftlight_app.window.reading.markdown.code import Coloured, chunks, lexer_for
 from draftlight_app.window.reading.markdown.formula import formula
 from draftlight_app.window.reading.markdown.inline import BREAK, inline_runs
-from draftlight_app.window.reading.markdown.items import Indent, Item, Kind, Line, Row, Run, Table
+from draftlight_app.window.reading.markdown.items import LINE_BREAK, Indent, Item, Kind, Line, Row, Run, Table
 from draftlight_app.window.reading.markdown.syntax import PARSER
+from draftlight_app.window.reading.markdown.tables import Cell
 from draftlight_app.window.state.background import NotReadyError
 from draftlight_app.window.state.marks import LONGEST_LINE
 
@@ -79,12 +80,11 @@ class _Walk:
         self.open_table = self._resumed = table
         if table is not None:
             text, offset = table.head + text, offset - len(table.head)
-        self._lines = text.split("\n")
+        self._text, self._lines = text, text.split("\n")
         self._starts = list(accumulate((len(line) + 1 for line in self._lines), initial=offset))
         self._indent, self._marker = Indent(), ""
-        tokens = iter(PARSER.parse(text))
         kind: Kind = "text"
-        for token in tokens:
+        for token in PARSER.parse(text):
             self._close_before(token)
             match token.type:
                 case "heading_open" | "paragraph_open":
@@ -93,8 +93,8 @@ class _Walk:
                     self._paragraph(token, kind if token.type == "inline" else "text")
                 case "fence" | "code_block":
                     self._code(token)
-                case "table_open":
-                    self._table(token, tokens)
+                case "table":
+                    self._table(token)
                 case "hr":
                     self._add(Line("rule", indent=self._indent))
                 case "blockquote_open" | "blockquote_close":
@@ -168,45 +168,40 @@ class _Walk:
             lexer = lexer_for(language) if token.content else None
         except NotReadyError:
             lexer, self.waiting = None, True
-        self._add(Line("code_head", (), self._indent, token.info.strip()))
+        self._add(
+            Line("code_head", self._end_of(token.map[0]) * (token.type == "fence"), self._indent, token.info.strip())
+        )
         for chunk in chunks(token.content.removesuffix("\n").split("\n"), lexer) if token.content else ():
             ends = tuple(start - 1 for start in self._starts[number + 1 : number + 1 + len(chunk)])
             self.items.extend(_code_lines(chunk, ends, self._indent))
             number += len(chunk)
-        self.items.append(Line("code_foot", (), self._indent))
+        self.items.append(Line("code_foot", self._end_of(token.map[1] - 1), self._indent))
 
-    def _table(self, opening: Token, tokens: Iterator[Token]) -> None:
-        assert opening.map is not None
-        first, resumed, self._resumed = opening.map[0], self._resumed, None
-        rows: list[Row] = []
-        aligns: list[str] = []
-        for token in takewhile(lambda token: token.type != "table_close", tokens):
-            if token.type == "tr_open":
-                rows.append(())
-                column = 0
-            elif token.type == "th_open":
-                aligns.append(str(token.attrs.get("style", "")).removeprefix("text-align:"))
-            elif token.type == "inline" and token.map:
-                runs, column = self._cell(token.content, token.map[0], column)
-                rows[-1] += (runs,)
+    def _end_of(self, line: int) -> tuple[Run, ...]:
+        """An empty run, which ties a line that shows none of its source to that source."""
+        end = self._starts[line + 1] - 1
+        return (Run("", end, end),)
+
+    def _table(self, token: Token) -> None:
+        assert token.map is not None
+        first, resumed, self._resumed = token.map[0], self._resumed, None
+        rows = [tuple(map(self._cell, cells)) for cells in token.meta["rows"]]
         head, body = rows[0], rows[1:]
         widths = resumed.widths if resumed else _widths(rows[: _TABLE_ROWS + 1]) if len(body) > _TABLE_ROWS else ()
         for start in range(0, max(len(body), 1), _TABLE_ROWS):
-            if start and opening.level == 0:
+            if start and token.level == 0:
                 self._close_at(first + 2 + start, _OpenTable("\n".join([*self._lines[first : first + 2], ""]), widths))
             has_head = not (start or resumed)
             part = [head] * has_head + body[start : start + _TABLE_ROWS]
-            self._add(Table(tuple(part), tuple(aligns), self._indent, widths, has_head))
+            self._add(Table(tuple(part), token.meta["aligns"], self._indent, widths, has_head))
 
-    def _cell(self, content: str, line: int, column: int) -> tuple[tuple[Run, ...], int]:
-        """Its runs, and the column at which it ends."""
-        written = content.replace("|", "\\|")
-        column = max(self._lines[line].find(written, column), column)
-        start = self._starts[line] + column
-        offsets: Sequence[int] = range(start, start + len(written) + 1)
-        if written != content:
-            offsets = [at for at in offsets if not written.startswith("\\|", at - start)]
-        return tuple(self._runs(content, offsets)), column + len(written)
+    def _cell(self, cell: Cell) -> tuple[Run, ...]:
+        written = self._text[cell[0] : cell[1]].lstrip()
+        start, written = self._starts[0] + cell[1] - len(written), written.rstrip()
+        offsets = [start + at for at in range(len(written) + 1) if not written.startswith("\\|", at)]
+        runs = self._runs(written.replace("\\|", "|"), offsets)
+        shown = tuple(run._replace(text=LINE_BREAK) if "br" in run.styles else run for run in runs)
+        return shown or (Run("", start, start),)
 
 
 def _widths(rows: list[Row]) -> tuple[float, ...]:
@@ -222,7 +217,7 @@ def _code_lines(chunk: tuple[Coloured, ...], ends: tuple[int, ...], indent: Inde
     for pieces, end in zip(chunk, ends, strict=True):
         starts = accumulate((len(text) for text, _ in pieces), initial=end - sum(len(text) for text, _ in pieces))
         runs = (Run(text, at, at + len(text), (colour,)) for (text, colour), at in zip(pieces, starts, strict=False))
-        lines.extend(_broken(Line("code", tuple(runs), indent, follows="line")))
+        lines.extend(_broken(Line("code", tuple(runs) or (Run("", end, end),), indent, follows="line")))
     return tuple(lines)
 
 
@@ -234,7 +229,7 @@ def _broken(line: Line) -> Iterator[Line]:
         while len(run.text) > room and run.end - run.start == len(run.text) and not run.formula:
             room = max(room, 0)
             cut = run.text.rfind(" ", max(room - 80, 0), room) + 1 or room
-            yield line._replace(runs=(*runs, run._replace(text=run.text[:cut], end=run.start + cut)))
+            yield line._replace(runs=(*runs, run._replace(text=run.text[:cut], end=run.start + cut)), goes_on=True)
             run = run._replace(text=run.text[cut:], start=run.start + cut)
             line, runs, room = line._replace(marker="", follows="word"), [], LONGEST_LINE
         runs.append(run)

@@ -17,7 +17,7 @@ from draftlight_app.window.kit.theme import mono_font, theme
 from draftlight_app.window.reading.legend import mark_format
 from draftlight_app.window.reading.markdown.items import Indent, Line, Table
 from draftlight_app.window.reading.trace_text import COPY_AS
-from draftlight_app.window.state.marks import Mark
+from draftlight_app.window.state.marks import PLAIN, Look
 
 CODE_PADDING = 12
 _HEADINGS = {"h1": 1.45, "h2": 1.25, "h3": 1.1, "h4": 1.0, "h5": 1.0, "h6": 1.0}
@@ -30,14 +30,14 @@ class Styles:
         self.colours = theme().colours
         self.em = QFontMetricsF(font).height() * 0.75
         self._font, self._quiet = font, quiet
-        self._chars: dict[tuple[str, tuple[str, ...], Mark], QTextCharFormat] = {}
+        self._chars: dict[tuple[str, tuple[str, ...], Look], QTextCharFormat] = {}
 
     def left(self, indent: Indent) -> float:
         return self.em * (1.9 * min(indent.lists, 8) + 1.1 * min(indent.quotes, 8))
 
     def block(self, line: Line, first: bool) -> QTextBlockFormat:
         style, left = QTextBlockFormat(), self.left(line.indent)
-        style.setLineHeight(self.em * 0.2, _Height.LineDistanceHeight.value)
+        style.setLineHeight(self.em * 0.25, _Height.LineDistanceHeight.value)
         gap = 0.0 if line.follows != "paragraph" else 0.3 if line.marker else 0.7
         if line.follows == "word":
             style.setProperty(COPY_AS, "")
@@ -63,14 +63,18 @@ class Styles:
         style.setTopMargin(0 if first else gap * self.em)
         return style
 
-    def char(self, kind: str, styles: tuple[str, ...] = (), mark: Mark = Mark.TARGET) -> QTextCharFormat:
-        if (style := self._chars.get((kind, styles, mark))) is None:
-            style = self._chars[kind, styles, mark] = self._char(kind, styles)
-            style.merge(mark_format(mark))
+    def char(self, kind: str, styles: tuple[str, ...] = (), look: Look = PLAIN) -> QTextCharFormat:
+        if (style := self._chars.get((kind, styles, look))) is None:
+            style = self._chars[kind, styles, look] = self._char(kind, styles)
+            style.merge(mark_format(*look))
         return style
 
     def _char(self, kind: str, styles: tuple[str, ...]) -> QTextCharFormat:
         style, size = QTextCharFormat(), self._font.pointSizeF()
+        if kind == "guess":
+            style.setFontPointSize(size * 0.76)
+            style.setProperty(COPY_AS, "")
+            return style
         if self._quiet or kind == "code_head":
             style.setForeground(QColor(self.colours.muted))
         if kind == "code" or "code" in styles:

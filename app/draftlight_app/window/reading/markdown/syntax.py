@@ -1,65 +1,68 @@
-"""markdown-it as a chat needs it: tables and TeX on, HTML off, and enough marks to find each token in the source."""
+"""markdown-it as a chat needs it: tables and TeX on, HTML off, no word dropped, and each token's place known."""
 
 import re
 from collections.abc import Callable
+from unicodedata import east_asian_width
 
 from markdown_it import MarkdownIt, rules_inline
 from markdown_it.rules_block import StateBlock
 from markdown_it.rules_inline import StateInline
+from markdown_it.rules_inline.state_inline import Scanned
+from markdown_it.token import Token
 
-_ENVIRONMENTS = r"(?:equation|align|gather)\*?"
-_INLINE_MATH = re.compile(
-    r"\$\$(?P<display>[^$]{1,2000})\$\$|\\\[(?P<bracket>.{1,2000}?)\\\]|\\\((?P<paren>.{1,2000}?)\\\)"
-    rf"|(?P<environment>\\begin\{{{_ENVIRONMENTS}\}}.{{1,2000}}?\\end\{{{_ENVIRONMENTS}\}})"
-    # Pandoc's rule keeps "$5 and $10" as text: no space inside the signs, and no digit after them.
-    r"|(?<![\w$])\$(?P<dollar>[^\s$`](?:[^$`\n]{0,2000}[^\s$`\\])?)\$(?![\d$])",
-    re.DOTALL,
-)
-_OPENER = re.compile(rf"\$\$|\\\[|\\begin\{{{_ENVIRONMENTS}\}}")
+from draftlight_app.window.reading.markdown.tables import table
+from draftlight_app.window.reading.markdown.tex import block_math, inline_math
+
 _PARAGRAPH_LINES = 100
+_DEEPEST = 40
+"""Levels, of which a list takes two. At 100, markdown-it drops the rest of the text."""
+_BREAK = re.compile(r"</?br ?/?>", re.IGNORECASE)
+_PRODUCT = re.compile(r"(?<=[A-Za-z0-9)\]])(?:\*(?=[A-Za-z0-9(])|\*\*(?=[0-9(]))")
 _InlineRule = Callable[[StateInline, bool], bool]
 
 
-def _inline_math(state: StateInline, silent: bool) -> bool:
-    if state.src[state.pos] not in "$\\" or not (match := _INLINE_MATH.match(state.src, state.pos, state.posMax)):
+class _State(StateInline):
+    def scanDelims(self, start: int, canSplitWord: bool) -> Scanned:
+        """CommonMark wants a space beside `**` where punctuation is on its other side, and reads 2*3*4 as emphasis."""
+        found = super().scanDelims(start, canSplitWord)
+        if _PRODUCT.match(self.src, start):
+            return Scanned(False, False, found.length)
+        end = start + found.length
+        before, after = self.src[start - 1 : start] or " ", self.src[end : end + 1] or " "
+        if canSplitWord and (_unspaced(before) or _unspaced(after)):
+            return Scanned(not after.isspace(), not before.isspace(), found.length)
+        return found._replace(can_close=True) if before == ":" and found.length == 2 and canSplitWord else found
+
+
+def _unspaced(character: str) -> bool:
+    """Chinese, Japanese, Korean, Thai or Lao."""
+    return east_asian_width(character) in ("W", "F", "H") or "\u0e00" <= character <= "\u0eff"
+
+
+def _line_break(state: StateInline, silent: bool) -> bool:
+    if not (match := _BREAK.match(state.src, state.pos, state.posMax)):
         return False
     if not silent:
-        token = state.push("math", "", 0)
-        token.content = match[match.lastgroup or 0]
-        token.meta = {"start": match.start(), "end": match.end(), "display": match.lastgroup not in ("paren", "dollar")}
+        state.push("br", "br", 0).content = match[0]
     state.pos = match.end()
-    return True
-
-
-def _block_math(state: StateBlock, start: int, end: int, silent: bool) -> bool:
-    """Keeps the lines of a formula together, so that one that begins with a minus is no list item."""
-
-    def line(number: int) -> str:
-        return state.src[state.bMarks[number] + state.tShift[number] : state.eMarks[number]]
-
-    opener = _OPENER.match(line(start))
-    if opener is None or state.is_code_block(start):
-        return False
-    closer = opener[0].replace("[", "]").replace("begin", "end")
-    _, closed_here, after = line(start)[opener.end() :].partition(closer)
-    if after.strip():
-        return False
-    if silent:
-        return True
-    last, closed = start, bool(closed_here)
-    while not closed and last + 1 < end and not state.isEmpty(last + 1) and state.sCount[last + 1] >= state.blkIndent:
-        last += 1
-        closed = closer in line(last)
-    token = state.push("math_block", "", 0)
-    token.content = "\n".join(line(number) for number in range(start, last + 1)).rstrip()
-    token.map = [start, last + 1]
-    state.line = last + 1
     return True
 
 
 def _end_long_paragraph(state: StateBlock, line: int, _end: int, silent: bool) -> bool:
     """An open paragraph is parsed again at each step, so one of very many lines becomes several."""
     return silent and line - state.line >= _PARAGRAPH_LINES
+
+
+def _too_deep(state: StateBlock, line: int, _end: int, _silent: bool) -> bool:
+    """A line that would nest further is shown with its markers."""
+    if state.level < _DEEPEST:
+        return False
+    state.push("paragraph_open", "p", 1)
+    token = state.push("inline", "", 0)
+    token.content, token.map = state.getLines(line, line + 1, state.blkIndent, False).strip(), [line, line + 1]
+    state.push("paragraph_close", "p", -1)
+    state.line = line + 1
+    return True
 
 
 def _with_span(rule: _InlineRule) -> _InlineRule:
@@ -75,16 +78,33 @@ def _with_span(rule: _InlineRule) -> _InlineRule:
     return spanned
 
 
+class _Markdown(MarkdownIt):
+    def validateLink(self, url: str) -> bool:
+        """Another scheme could start a program at a model's word, and `calls[0](x)` is no link at all."""
+        return url.lower().startswith(("http://", "https://", "mailto:"))
+
+
 def _parser() -> MarkdownIt:
     # The core rules would change offsets. A reference definition would vanish, and reach back into closed blocks.
-    parser = MarkdownIt("js-default").disable(["normalize", "inline", "text_join", "reference"])
-    parser.inline.ruler.before("escape", "math", _inline_math)
+    parser = _Markdown("js-default").disable(["normalize", "inline", "text_join", "reference"])
+    parser.inline.ruler.before("escape", "math", inline_math)
+    parser.inline.ruler.before("autolink", "br", _line_break)
     parser.inline.ruler.at("link", _with_span(rules_inline.link))
     parser.inline.ruler.at("image", _with_span(rules_inline.image))
     parser.inline.ruler.at("autolink", _with_span(rules_inline.autolink))
-    parser.block.ruler.before("table", "math_block", _block_math, {"alt": ["paragraph", "blockquote", "list"]})
+    parser.block.ruler.at("table", table, {"alt": ["paragraph"]})
+    parser.block.ruler.before("table", "too_deep", _too_deep)
+    parser.block.ruler.before("table", "math_block", block_math, {"alt": ["paragraph", "blockquote", "list"]})
     parser.block.ruler.before("table", "long_paragraph", _end_long_paragraph, {"alt": ["paragraph"]})
     return parser
 
 
 PARSER = _parser()
+
+
+def inline_tokens(text: str) -> list[Token]:
+    state = _State(text, PARSER, {}, [])
+    PARSER.inline.tokenize(state)
+    for rule in PARSER.inline.ruler2.getRules(""):
+        rule(state)
+    return state.tokens

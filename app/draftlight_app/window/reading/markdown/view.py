@@ -1,4 +1,4 @@
-"""The reading view: rendered Markdown that keeps the marks of its tokens."""
+"""Rendered Markdown, with or without the marks of its tokens."""
 
 from bisect import bisect_right
 from collections.abc import Iterator
@@ -13,21 +13,24 @@ from PySide6.QtGui import (
     QPaintEvent,
     QTextCursor,
 )
-from PySide6.QtWidgets import QToolTip, QWidget
+from PySide6.QtWidgets import QWidget
 
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import icon, tip
+from draftlight_app.window.kit.widgets import icon
 from draftlight_app.window.reading.markdown.items import Line
 from draftlight_app.window.reading.markdown.parse import Parsed, Parser
+from draftlight_app.window.reading.markdown.runs import RunWriter
 from draftlight_app.window.reading.markdown.styles import Styles
+from draftlight_app.window.reading.markdown.ticks import Tick, paint_ticks
 from draftlight_app.window.reading.markdown.writer import Writer
 from draftlight_app.window.reading.trace_text import TraceText
-from draftlight_app.window.state.marks import Mark, MarkedText, Place, lost_guesses, one_line
+from draftlight_app.window.state.marks import MarkedText, Place, pending_guesses
 
 _CHARACTERS_A_STEP = 1000
 _MOST_WAITING = 1000
 """Characters that are parsed again and again while formulas before them are being drawn."""
-_SCHEMES = ("http", "https", "mailto")
+_TICK_REACH = 4
+"""Pixels beside a tick at which the pointer is on it."""
 
 
 class ReadingView(TraceText):
@@ -38,7 +41,7 @@ class ReadingView(TraceText):
         self.source = source
         self.live = False
         """The text is still growing."""
-        self.markdown = self.show_rejected = True
+        self.markdown = True
         self._marked, self._quiet = marked, quiet
         self._copied: int | None = None
         self._reset()
@@ -53,9 +56,11 @@ class ReadingView(TraceText):
         self._styles = Styles(self.font(), quiet=self._quiet)
         self.setTabStopDistance(self._styles.em * 2.2)
         self._parser = Parser()
-        self._writer = Writer(self, self.pieces, self.source, self._styles, self._marked)
+        self._runs = RunWriter(self, self.source, self._styles, self._marked)
+        self._writer = Writer(self._runs, self._styles)
         self._fed, self._waiting, self._growing = 0, False, False
-        self._ghosts: list[tuple[int, int]] = []
+        self._pending = (0, 0)
+        """Where the guesses that are being checked stand. All other positions are counted without them."""
 
     def refresh(self) -> None:
         self._later.stop()
@@ -65,7 +70,8 @@ class ReadingView(TraceText):
             fed = min(fed + _CHARACTERS_A_STEP, len(text))
         growing = self.live or fed < len(text)
         if (fed, growing, False) != (self._fed, self._growing, self._waiting):
-            self._fed, self._growing = fed, growing
+            self._fed = self._runs.fed = fed
+            self._growing = growing
             parsed = (
                 self._parser.parse(text[:fed], growing=growing) if self.markdown else self._parser.plain(text[:fed])
             )
@@ -75,37 +81,26 @@ class ReadingView(TraceText):
             self._later.start(50 if self._waiting else 0)
 
     def _write(self, cursor: QTextCursor, parsed: Parsed | None) -> None:
-        while self._ghosts:
-            start, end = self._ghosts.pop()
-            cursor.setPosition(start)
-            cursor.setPosition(end, QTextCursor.MoveMode.KeepAnchor)
-            cursor.removeSelectedText()
+        cursor.setPosition(self._pending[0])
+        cursor.setPosition(self._pending[1], QTextCursor.MoveMode.KeepAnchor)
+        cursor.removeSelectedText()
+        self._pending = (0, 0)
         if parsed:
             self._writer.write(cursor, parsed.closed, parsed.open)
-        if self.live and self._marked and self._fed == len(self.source.text):
-            self._write_ghosts(cursor)
+        if not self._growing:
+            self._writer.finish(cursor)
+        elif self._marked and self.source.trace is not None and self._fed == len(self.source.text):
+            last = next(reversed(self._writer.written), None)
+            in_code = last is not None and _kind(last.item) == "code_foot"
+            end = self.document().characterCount() - 1
+            cursor.setPosition(start := last.before if last and in_code else end - 1 if last and last.table else end)
+            style = self._styles.char("code" if in_code else "text")
+            self._write_guesses(cursor, pending_guesses(self.source.trace), style)
+            self._pending = (start, cursor.position())
 
-    def _write_ghosts(self, cursor: QTextCursor) -> None:
-        """At the live end: the guesses that the last round lost, before its correction, then those being checked."""
-        trace, written = self.source.trace, self._writer.written
-        if trace is None:
-            return
-        last = written[-1] if written else None
-        in_code = last is not None and isinstance(last.item, Line) and last.item.kind == "code_foot"
-        end = self.document().characterCount() - 1
-        end = last.before if last and in_code else end - 1 if last and last.table else end
-        ghosts = [(end, [(one_line(guess.text), Mark.PENDING) for guess in trace.pending])]
-        if self.show_rejected and trace.rounds and (lost := lost_guesses(round_ := trace.rounds[-1])):
-            correction, at = Place(len(trace.rounds) - 1, lost[0]), end
-            for piece in reversed(self.pieces):
-                if piece.place != correction:
-                    break
-                at = piece.start
-            ghosts.append((at, [(one_line(round_.guesses[i].text), Mark(round_.guesses[i].verdict)) for i in lost]))
-        for at, guesses in ghosts:
-            cursor.setPosition(at)
-            self._write_guesses(cursor, guesses, self._styles.char("code" if in_code else "text"))
-            self._ghosts.append((at, cursor.position()))
+    def _in_document(self, position: int) -> int:
+        start, end = self._pending
+        return position + (end - start if start < position else 0)
 
     def code_blocks(self) -> list[str]:
         heads = (n for n, written in enumerate(self._writer.written) if _kind(written.item) == "code_head")
@@ -131,9 +126,7 @@ class ReadingView(TraceText):
         for number in range(max(first - 2, 0), min(last + 2, len(written))):
             line = written[number].item
             if isinstance(line, Line) and line.decorated:
-                at = written[number].start
-                for start, end in self._ghosts:
-                    at += end - start if start < at else 0
+                at = self._in_document(written[number].start)
                 yield number, line, document.documentLayout().blockBoundingRect(document.findBlock(at))
 
     def paintEvent(self, event: QPaintEvent) -> None:
@@ -141,6 +134,27 @@ class ReadingView(TraceText):
             with QPainter(self.viewport()) as painter:
                 self._paint_behind(painter, event.rect())
         super().paintEvent(event)
+        if self.source.trace is not None and (ticks := self._ticks(event.rect())):
+            paint_ticks(self, self.source.trace, ticks, self._hovered if self._hovered in dict(ticks) else self.current)
+
+    def _ticks(self, area: QRect) -> list[Tick]:
+        """Those in `area`, or near enough to open into it."""
+        margin = round(4 * self._styles.em)
+        corners = (QPoint(0, area.top() - margin), QPoint(self.viewport().width(), area.bottom() + margin))
+        top, bottom = (self.cursorForPosition(corner).block() for corner in corners)
+        ends = (top.position() - 1, bottom.position() + bottom.length())
+        first, last = (bisect_right(self.pieces, at, key=lambda piece: piece.start) for at in ends)
+        return [
+            Tick(place, self.cursorRect(self._cursor(self._in_document(start))).translated(shift, 0))
+            for start, end, place, shift in self.pieces[first:last]
+            if start == end
+        ]
+
+    def place_at(self, point: QPoint) -> Place | None:
+        for place, area in self._ticks(QRect(point, point)):
+            if area.adjusted(-_TICK_REACH, 0, _TICK_REACH, 0).contains(point):
+                return place
+        return super().place_at(point)
 
     def _paint_behind(self, painter: QPainter, area: QRect) -> None:
         colours, width, em = theme().colours, self.viewport().width(), self._styles.em
@@ -193,11 +207,7 @@ class ReadingView(TraceText):
             self._show_copied(head)
             QTimer.singleShot(1500, self, lambda: self._show_copied(None))
         elif address := self.anchorAt(point):
-            # Another scheme could start a program or open a file at a model's word.
-            if QUrl(address).scheme() in _SCHEMES:
-                QDesktopServices.openUrl(QUrl(address))
-            else:
-                QToolTip.showText(self.mapToGlobal(point), tip(f"Only web and mail links open: {address}"), self)
+            QDesktopServices.openUrl(QUrl(address))
 
     def _show_copied(self, head: int | None) -> None:
         self._copied = head

@@ -2,18 +2,14 @@
 
 from bisect import bisect_left
 from collections.abc import Sequence
-from itertools import groupby
 from typing import NamedTuple
 
-from PySide6.QtCore import QUrl
-from PySide6.QtGui import QTextBlockFormat, QTextCharFormat, QTextCursor, QTextDocument, QTextImageFormat, QTextTable
-from PySide6.QtWidgets import QTextEdit
+from PySide6.QtGui import QTextBlockFormat, QTextCharFormat, QTextCursor, QTextTable
 
 from draftlight_app.window.reading.markdown.items import Item, Line, Run, Table
-from draftlight_app.window.reading.markdown.picture import draw_formula
+from draftlight_app.window.reading.markdown.runs import RunWriter
 from draftlight_app.window.reading.markdown.styles import Styles
-from draftlight_app.window.reading.trace_text import COPY_AS, Piece, units
-from draftlight_app.window.state.marks import Mark, MarkedText
+from draftlight_app.window.reading.trace_text import COPY_AS
 
 
 class Written(NamedTuple):
@@ -22,15 +18,17 @@ class Written(NamedTuple):
     """The end of the document before the item was written."""
     start: int
     """A position in its first block."""
+    pieces: int
+    """How many there were before it."""
     table: QTextTable | None = None
 
 
 class Writer:
-    def __init__(self, view: QTextEdit, pieces: list[Piece], source: MarkedText, styles: Styles, marked: bool) -> None:
+    def __init__(self, runs: RunWriter, styles: Styles) -> None:
         self.written: list[Written] = []
         self.decorated = False
         """Some line needs a panel, a bar or a rule painted behind it."""
-        self._view, self._pieces, self._source, self._styles, self._marked = view, pieces, source, styles, marked
+        self._runs, self._styles = runs, styles
         self._closed = 0
 
     def write(self, cursor: QTextCursor, closed: Sequence[Item], open_: Sequence[Item]) -> None:
@@ -40,6 +38,8 @@ class Writer:
             if item is not old.item and item != old.item:
                 break
             same += 1
+        while same and self._runs.owes(_last_runs(items[same - 1]), _ends_line(items[same - 1])):
+            same -= 1
         number += same
         if number < len(self.written):
             if same < len(items) and self._grow_table(cursor, number, items[same]):
@@ -51,20 +51,24 @@ class Writer:
             self.written.append(self._table(cursor, item) if isinstance(item, Table) else self._line(cursor, item))
         self._closed += len(closed)
 
+    def finish(self, cursor: QTextCursor) -> None:
+        """The rejected guesses after the last character that shows."""
+        if self.written:
+            item = self.written[-1].item
+            cursor.setPosition(cursor.document().characterCount() - 1 - isinstance(item, Table))
+            self._runs.write_rest(cursor, item.kind if isinstance(item, Line) else "td")
+
     def _cut(self, cursor: QTextCursor, number: int) -> None:
         position = self.written[number].before
         cursor.setPosition(position)
         style, letters = cursor.blockFormat(), cursor.blockCharFormat()
         cursor.movePosition(QTextCursor.MoveOperation.End, QTextCursor.MoveMode.KeepAnchor)
         cursor.removeSelectedText()
+        self._runs.drop(self.written[number].pieces)
         del self.written[number:]
-        self._drop_pieces(position)
         # If the last block that is left is empty, Qt gives it the formats of one that was removed.
         cursor.setBlockFormat(QTextBlockFormat() if self._at_empty_block() else style)
         cursor.setBlockCharFormat(letters)
-
-    def _drop_pieces(self, position: int) -> None:
-        del self._pieces[bisect_left(self._pieces, position, key=lambda piece: piece.start) :]
 
     def _at_empty_block(self) -> bool:
         """A new document has one, and so has the end of a table."""
@@ -77,7 +81,7 @@ class Writer:
             cursor.setBlockCharFormat(self._styles.char(line.kind))
         else:
             cursor.insertBlock(style, self._styles.char(line.kind))
-        start = cursor.position()
+        start, pieces = cursor.position(), len(self._runs.pieces)
         self.decorated |= line.decorated
         if line.kind == "code_head":
             name = QTextCharFormat(self._styles.char(line.kind))
@@ -85,18 +89,18 @@ class Writer:
             cursor.insertText(line.marker or "text", name)
         elif line.marker:
             cursor.insertText(f"{line.marker}\t", self._styles.char("text"))
-        self._runs(cursor, line.kind, line.runs)
-        return Written(line, before, start)
+        self._runs.write(cursor, line.kind, line.runs, not line.goes_on)
+        return Written(line, before, start, pieces)
 
     def _table(self, cursor: QTextCursor, item: Table) -> Written:
-        before = cursor.position()
+        before, pieces = cursor.position(), len(self._runs.pieces)
         if not item.has_head:
             cursor.setBlockFormat(self._styles.seam())
         table = cursor.insertTable(len(item.rows), len(item.aligns), self._styles.table(item))
         self._rows(cursor, table, item, 0)
         cursor.movePosition(QTextCursor.MoveOperation.End)
         cursor.setBlockFormat(QTextBlockFormat())
-        return Written(item, before, before, table)
+        return Written(item, before, before, pieces, table)
 
     def _grow_table(self, cursor: QTextCursor, number: int, new: Item) -> bool:
         """Keep the rows that are the same."""
@@ -104,13 +108,15 @@ class Writer:
         if table is None or not isinstance(new, Table) or not isinstance(old, Table):
             return False
         pairs = enumerate(zip(old.rows, new.rows, strict=False))
-        same = next((row for row, (was, now) in pairs if was != now), min(len(old.rows), len(new.rows)))
+        changed = (row for row, (was, now) in pairs if was != now or self._runs.owes(now[-1], True))
+        same = next(changed, min(len(old.rows), len(new.rows)))
         if not same or old._replace(rows=()) != new._replace(rows=()):
             return False
         if number + 1 < len(self.written):
             self._cut(cursor, number + 1)
         if same < len(old.rows):
-            self._drop_pieces(table.cellAt(same, 0).firstPosition())
+            position = table.cellAt(same, 0).firstPosition()
+            self._runs.drop(bisect_left(self._runs.pieces, position, key=lambda piece: piece.start))
             table.removeRows(same, len(old.rows) - same)
         table.appendRows(len(new.rows) - same)
         self._rows(cursor, table, new, same)
@@ -125,42 +131,12 @@ class Writer:
                 cell.setFormat(self._styles.cell(head))
                 cursor.setPosition(cell.firstPosition())
                 cursor.setBlockFormat(self._styles.cell_block(item.aligns[column], first=column == 0))
-                self._runs(cursor, "th" if head else "text", runs)
+                self._runs.write(cursor, "th" if head else "td", runs, column == len(cells) - 1)
 
-    def _runs(self, cursor: QTextCursor, kind: str, runs: Sequence[Run]) -> None:
-        at = cursor.position()
-        for run in runs:
-            tokens = list(self._source.cut(run.start, max(run.end, run.start + 1)))
-            if run.formula:
-                self._formula(cursor, run, [(end - start, self._shown(mark)) for start, end, _, mark in tokens])
-                parts = [("\ufffc", *tokens[0][2:])]
-            elif run.end - run.start == len(run.text):
-                parts = [(run.text[start - run.start : end - run.start], *rest) for start, end, *rest in tokens]  # type: ignore[misc]
-            else:  # An entity or an escape, which is shown as other characters than it is written in.
-                parts = [(run.text, *tokens[-1][2:])]
-            for mark, group in groupby(parts if not run.formula else (), key=lambda part: self._shown(part[2])):
-                style = self._styles.char(kind, run.styles, mark)
-                text = "".join(part[0] for part in group)
-                cursor.insertText(text, self._styles.link(style, run.link) if run.link else style)
-            for text, place, _ in parts:
-                end = at + units(text)
-                if place is not None and text:
-                    self._pieces.append(Piece(at, end, place))
-                at = end
 
-    def _shown(self, mark: Mark) -> Mark:
-        return mark if self._marked else Mark.TARGET
+def _last_runs(item: Item) -> Sequence[Run]:
+    return item.runs if isinstance(item, Line) else item.rows[-1][-1]
 
-    def _formula(self, cursor: QTextCursor, run: Run, marks: list[tuple[int, Mark]]) -> None:
-        assert run.formula is not None
-        ratio = self._view.devicePixelRatioF()
-        image = draw_formula(run.formula, marks, self._view.font(), ratio, self._view.viewport().width() - 40)
-        name = f"formula:{run.start}"
-        self._view.document().addResource(QTextDocument.ResourceType.ImageResource, QUrl(name), image)
-        style = QTextImageFormat()
-        style.setName(name)
-        style.setWidth(image.width() / ratio)
-        style.setHeight(image.height() / ratio)
-        style.setVerticalAlignment(QTextCharFormat.VerticalAlignment.AlignMiddle)
-        style.setProperty(COPY_AS, run.text)
-        cursor.insertImage(style)
+
+def _ends_line(item: Item) -> bool:
+    return not (isinstance(item, Line) and item.goes_on)

@@ -1,0 +1,24 @@
+"""The manager's download, in sight while the manager is closed."""
+
+from PySide6.QtWidgets import QFrame
+
+from draftlight import Progress
+from draftlight_app.window.chat.activity import ProgressLine
+from draftlight_app.window.kit.widgets import button, row
+from draftlight_app.window.models import Library
+
+
+class Downloading(QFrame):
+    def __init__(self, library: Library) -> None:
+        super().__init__()
+        self.line, self.stop = ProgressLine(), button("Stop", "flat")
+        self.stop.setAccessibleName("Stop the download")
+        self.stop.clicked.connect(library.stop_download)
+        self.setProperty("role", "note")
+        self.setLayout(row(self.line, self.stop, margins=(12, 3, 4, 3)))
+        library.progressed.connect(self._show)
+        self._show(library.progress)
+
+    def _show(self, progress: Progress | None) -> None:
+        self.setVisible(progress is not None)
+        self.line.show_progress(progress)

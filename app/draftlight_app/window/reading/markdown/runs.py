@@ -1,0 +1,136 @@
+"""Writes runs of text with their tokens' marks, and each rejected guess before its correction."""
+
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from math import inf
+
+from PySide6.QtCore import QUrl
+from PySide6.QtGui import QTextCharFormat, QTextCursor, QTextDocument, QTextImageFormat
+
+from draftlight_app.window.reading.markdown.items import Run
+from draftlight_app.window.reading.markdown.picture import draw_formula
+from draftlight_app.window.reading.markdown.styles import Styles
+from draftlight_app.window.reading.trace_text import COPY_AS, GAP, Piece, TraceText, units
+from draftlight_app.window.state.marks import PLAIN, Look, MarkedText, Place, Rejection, look_of, rejected_text
+
+_TICKED = ("code_head", "code", "code_foot", "th", "td", "display", "rule")
+"""Where a guess's own characters would upset the layout."""
+
+
+class RunWriter:
+    """Guesses are placed in order, each once. One whose correction is markup goes before the next that shows."""
+
+    def __init__(self, view: TraceText, source: MarkedText, styles: Styles, marked: bool) -> None:
+        self.pieces = view.pieces
+        self.fed = 0
+        """How much of the source has been parsed."""
+        self._view, self._source, self._styles = view, source, styles
+        self._trace = source.trace if marked else None
+        self._rejections = source.rejections if marked else []
+        self._placed = 0
+
+    def drop(self, first: int) -> None:
+        """The pieces from this one on have left the document."""
+        self._placed -= sum(piece.place.guess for piece in self.pieces[first:])
+        del self.pieces[first:]
+
+    def owes(self, runs: Sequence[Run], ends_line: bool) -> bool:
+        """A guess has come that belongs with these runs, though their text is as it was."""
+        return self._next() < inf and self._next() <= self._reach(runs, ends_line)
+
+    def write(self, cursor: QTextCursor, kind: str, runs: Sequence[Run], ends_line: bool) -> None:
+        indenting = kind == "code"
+        for run in runs:
+            if indenting and (spaces := len(run.text) - len(run.text.lstrip())):
+                indent = run._replace(text=run.text[:spaces], end=run.start + spaces)
+                self._text(cursor, kind, indent, marked=False)
+                run = run._replace(text=run.text[spaces:], start=indent.end)
+            indenting &= not run.text
+            if run.formula:
+                self._guesses(cursor, kind in _TICKED, run.start)
+                self._formula(cursor, run)
+            elif run.text:
+                self._text(cursor, kind, run)
+        if self.owes(runs, ends_line):
+            self._guesses(cursor, kind in _TICKED, self._reach(runs, ends_line), trailing=True)
+
+    def write_rest(self, cursor: QTextCursor, kind: str) -> None:
+        self._guesses(cursor, kind in _TICKED, self.fed, trailing=True)
+
+    def _next(self) -> float:
+        return self._rejections[self._placed].offset if self._placed < len(self._rejections) else inf
+
+    def _reach(self, runs: Sequence[Run], ends_line: bool) -> int:
+        """The last offset at which a correction belongs with these runs."""
+        if not runs:
+            return -1
+        if not ends_line:
+            return runs[-1].end
+        end = self._source.text.find("\n", runs[-1].end, self.fed)
+        return self.fed if end < 0 else end
+
+    def _take(self, offset: int) -> Iterator[Rejection]:
+        while self._next() <= offset:
+            self._placed += 1
+            yield self._rejections[self._placed - 1]
+
+    def _look(self, place: Place | None) -> Look:
+        return look_of(self._trace, place) if self._trace and place else PLAIN
+
+    def _text(self, cursor: QTextCursor, kind: str, run: Run, marked: bool = True) -> None:
+        self._guesses(cursor, kind in _TICKED, run.start)
+        if run.end - run.start != len(run.text):  # An entity, say, which shows as other characters than it is.
+            *_, (_, _, place) = self._source.cut(run.start, max(run.end, run.start + 1))
+            self._tokens(cursor, kind, run, [(run.text, place)], marked)
+            return
+        at = run.start
+        while at < run.end:
+            stop = int(min(self._next(), run.end))
+            parts = [(run.text[a - run.start : b - run.start], place) for a, b, place in self._source.cut(at, stop)]
+            self._tokens(cursor, kind, run, parts, marked)
+            if (at := stop) < run.end:
+                self._guesses(cursor, kind in _TICKED or "code" in run.styles, at)
+
+    def _tokens(
+        self, cursor: QTextCursor, kind: str, run: Run, parts: list[tuple[str, Place | None]], marked: bool
+    ) -> None:
+        at = cursor.position()
+        for look, group in groupby(parts, key=lambda part: self._look(part[1] if marked else None)):
+            style = self._styles.char(kind, run.styles, look)
+            text = "".join(text for text, _ in group)
+            cursor.insertText(text, self._styles.link(style, run.link) if run.link else style)
+        for text, place in parts:
+            start, at = at, at + units(text)
+            if place is not None:
+                self.pieces.append(Piece(start, at, place))
+
+    def _guesses(self, cursor: QTextCursor, ticked: bool, offset: int, trailing: bool = False) -> None:
+        """Those up to `offset`. A gap parts each from the text that it stands before, or after if it is trailing."""
+        for _, place in self._take(offset):
+            assert self._trace is not None
+            start, gap = cursor.position(), self._styles.char("guess")
+            if not ticked:
+                cursor.insertText(GAP * trailing, gap)
+                style = self._styles.char("guess", look=self._look(place))
+                cursor.insertText(rejected_text(self._trace, place)[0], style)
+                cursor.insertText(GAP * (not trailing), gap)
+            self.pieces.append(Piece(start, cursor.position(), place))
+
+    def _formula(self, cursor: QTextCursor, run: Run) -> None:
+        assert run.formula is not None
+        view, at, tokens = self._view, cursor.position(), list(self._source.cut(run.start, run.end))
+        ratio, looks = view.devicePixelRatioF(), [(end - start, self._look(place)) for start, end, place in tokens]
+        image = draw_formula(run.formula, looks, view.font(), ratio, view.viewport().width() - 40)
+        name, width = f"formula:{run.start}", image.width() / ratio
+        view.document().addResource(QTextDocument.ResourceType.ImageResource, QUrl(name), image)
+        style = QTextImageFormat()
+        style.setName(name)
+        style.setWidth(width)
+        style.setHeight(image.height() / ratio)
+        style.setVerticalAlignment(QTextCharFormat.VerticalAlignment.AlignMiddle)
+        style.setProperty(COPY_AS, run.text)
+        cursor.insertImage(style)
+        for offset, place in self._take(run.end - 1):
+            self.pieces.append(Piece(at, at, place, round(width * (offset - run.start) / (run.end - run.start))))
+        if (first := tokens[0][2]) is not None:
+            self.pieces.append(Piece(at, at + 1, first))
