@@ -108,11 +108,15 @@ class Menus:
         def idle() -> bool:
             return bool(conversation.messages) and conversation.live is None
 
+        def repeatable() -> bool:
+            return idle() and (trace := self._session.shown_trace) is not None and bool(trace.rounds)
+
         def stopped() -> bool:
             return idle() and conversation.messages[-1].status.can_continue and conversation.messages[-1].has_trace
 
         self._add("&Stop", self._stop, "Esc", when=lambda: conversation.live or self._session.loader.loading)
         self._add("Re&generate", lambda: self._on_message(conversation.regenerate), "Ctrl+R", when=idle)
+        self._add("Run Again with t&he Same Seed", window.side.run_again, "Ctrl+Shift+R", when=repeatable)
         self._add("&Continue", lambda: conversation.resume(conversation.messages[-1]), "Ctrl+G", when=stopped)
         self._add("&Edit Message", window.chat.edit_message, "Ctrl+Shift+E", when=idle)
         self._add("&Fork from Here", lambda: self._on_message(chats.fork), when=idle)
@@ -140,8 +144,8 @@ class Menus:
         self._menu.addSeparator()
         hidden = window.sidebar.isHidden
         self._add("C&hats", lambda: window.show_sidebar(hidden()), "Ctrl+B", ticked=lambda: not hidden())
-        self._add("&Insight", partial(side.toggle, "insight"), "Ctrl+I", ticked=lambda: side.page == "insight")
-        self._add("Chat &Settings", partial(side.toggle, "settings"), "Ctrl+,", ticked=lambda: side.page == "settings")
+        self._add("&Insight", partial(side.toggle, "insight"), "Ctrl+I", ticked=lambda: "insight" in side.pages)
+        self._add("Chat &Settings", partial(side.toggle, "settings"), "Ctrl+,", ticked=lambda: "settings" in side.pages)
         self._add("Ser&ver", window.toggle_server, ticked=lambda: window.shows_server)
         self._menu.addSeparator()
         themes = self._menu.addMenu("Th&eme")

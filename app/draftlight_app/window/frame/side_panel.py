@@ -44,10 +44,6 @@ class SidePanel(QSplitter):
         session.drafting.changed.connect(self._show_settings)
         session.conversation.settings_changed.connect(self._show_settings)
 
-    @property
-    def page(self) -> str:
-        return min(self.pages, default="")
-
     def toggle(self, page: str) -> None:
         self._show_pages(self.pages ^ {page})
 

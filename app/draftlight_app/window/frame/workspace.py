@@ -58,11 +58,12 @@ class Workspace(QMainWindow):
         self.sidebar.matches.found.connect(self._leave_server)
         self.sidebar.matches.found.connect(transcript.reveal_match)
         self.chat.welcome.offer.browse.connect(self.models.manage)
+        self.chat.sliders.run_again.connect(self.side.run_again)
         self.chat.ticked.connect(self.side.refresh)
         transcript.hovered.connect(self.side.hover)
         transcript.selected.connect(self.side.select)
         transcript.inspected.connect(self.side.inspect)
-        transcript.left.connect(lambda: None if self.side.page == "insight" else transcript.clear_selections())
+        transcript.left.connect(lambda: None if "insight" in self.side.pages else transcript.clear_selections())
         self.side.round_selected.connect(transcript.select_round)
         self.side.changed.connect(self._side_changed)
         self.serving.status_changed.connect(self.status.server.setText)
@@ -98,7 +99,8 @@ class Workspace(QMainWindow):
         self._wants_sidebar = show
         if show and self._spare() < self.sidebar.minimumWidth():
             self._leave_server()
-            self.side.open("")
+            for page in set(self.side.pages):
+                self.side.toggle(page)
         self._arrange()
 
     def find_chats(self) -> None:
@@ -122,7 +124,7 @@ class Workspace(QMainWindow):
     def _leave_server(self) -> None:
         if self.shows_server:
             self._pages.removeWidget(self.serving)
-            self.side.setVisible(bool(self.side.page))
+            self.side.setVisible(bool(self.side.pages))
             self._arrange()
 
     def _side_changed(self) -> None:

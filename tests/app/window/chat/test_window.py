@@ -75,7 +75,7 @@ async def test_chat_marks_layout_theme_and_half_typed_messages_come_back(app):
     await app.start()
     assert (marked(app.row().body), app.conversation.messages[-1].status) == (shown, Status.STOPPED)
     assert (theme().colours.dark, theme().font_size) == (True, size)
-    assert (app.window.sidebar.isVisible(), app.window.side.page) == (False, "settings")
+    assert (app.window.sidebar.isVisible(), app.window.side.pages) == (False, {"settings"})
     assert app.input.text() == "Half typed"
     app.do("New Chat")
     assert app.input.text() == "For a new chat"
