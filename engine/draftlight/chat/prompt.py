@@ -1,14 +1,14 @@
 """Turns messages into token ids through the model's chat template, and fits a long chat to the context."""
 
 import itertools
-import sys
 import threading
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
+from draftlight.chat import template_trial
 from draftlight.chat.text import Part
 from draftlight.chat.vocabulary import THINK_OPEN
 from draftlight.system.errors import DraftlightError, PromptTooLongError
@@ -25,7 +25,6 @@ _CHATML = (
     "{{ '<|im_start|>assistant\n' }}"
 )
 _TRANSCRIPT = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
-_TEMPLATE_SECONDS = 5.0
 _PROBE = "zq7 probe 7qz"
 
 
@@ -46,6 +45,7 @@ class Prompter:
         self._tokenizer = tokenizer
         self._lock = threading.Lock()  # A tokenizer changes its own options for each call.
         self._fallback: str | None = None
+        template_trial.start()
         self.notices: tuple[Notice, ...] = ()
         templates = tokenizer.chat_template
         source = " ".join(templates.values()) if isinstance(templates, dict) else templates or ""
@@ -110,7 +110,7 @@ class Prompter:
             options["tools"] = [dict(tool) for tool in tools]
         if thinking is not None and self.can_switch_thinking:
             options["enable_thinking"] = thinking
-        if any(message["role"] == "system" for message in messages) and not self._takes_system():
+        if any(message["role"] == "system" for message in messages) and not self._takes_system:
             messages = _joined([{**m, "role": "user"} if m["role"] == "system" else m for m in messages])
             notices.append(Notice("template", "The model takes no system prompt, so it opens the first message."))
         try:
@@ -133,7 +133,8 @@ class Prompter:
 
     def _apply(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[int]:
         try:
-            with self._lock, _deadline():
+            self._try(messages, {**options, "add_generation_prompt": True})
+            with self._lock:
                 ids = self._tokenizer.apply_chat_template(
                     list(messages),
                     chat_template=self._fallback,
@@ -149,11 +150,18 @@ class Prompter:
             raise DraftlightError("The model's chat template made an empty prompt. Try another copy of the model.")
         return list(ids)
 
+    def _try(self, messages: Sequence[Message], options: Mapping[str, Any]) -> None:
+        variables = {"tools": None, "documents": None, **self._tokenizer.special_tokens_map, **options}
+        template = self._tokenizer.get_chat_template(self._fallback, variables["tools"])
+        template_trial.try_template(template, variables | {"messages": messages})
+
+    @cached_property
     def _takes_system(self) -> bool:
         """Some templates refuse a system message, and some leave it out in silence."""
         chat = [{"role": "system", "content": _PROBE}, {"role": "user", "content": "."}]
         try:
-            with self._lock, _deadline():
+            self._try(chat, {"add_generation_prompt": False})
+            with self._lock:
                 return _PROBE in self._tokenizer.apply_chat_template(chat, chat_template=self._fallback, tokenize=False)
         except Exception:
             return False
@@ -168,25 +176,6 @@ class Prompter:
         if not ids:
             raise DraftlightError("The prompt is empty. Give some text.")
         return ids
-
-
-@contextmanager
-def _deadline() -> Iterator[None]:
-    """Ends a template that loops on. Jinja's sandbox limits what a template can reach, but not its time."""
-    end, before = time.thread_time() + _TEMPLATE_SECONDS, sys.gettrace()
-
-    def watch(frame: Any, _event: str, _argument: object) -> Any:
-        if frame.f_code.co_filename != "<template>":
-            return None
-        if time.thread_time() > end:
-            raise TimeoutError(f"it ran for more than {_TEMPLATE_SECONDS:g} seconds")
-        return watch
-
-    sys.settrace(watch)
-    try:
-        yield
-    finally:
-        sys.settrace(before)
 
 
 def _checked(prompt: object) -> list[Message]:

@@ -116,7 +116,17 @@ def test_a_malformed_prompt_names_its_fault(prompt, cause):
         Prompter(byte_tokenizer()).fit(prompt, 64, 16)
 
 
-def test_a_template_that_loops_on_is_ended(monkeypatch):
-    monkeypatch.setattr("draftlight.chat.prompt._TEMPLATE_SECONDS", 0.05)
-    with pytest.raises(DraftlightError, match="ran for more than"):
-        render("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", chat("Hi"))
+@pytest.mark.parametrize(
+    ("template", "cause"),
+    [
+        ("{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}", "ran for more than 0.5"),
+        ("{% generation %}{{ (messages | tojson | length) ** (9**9) }}{% endgeneration %}", "ran for more than 0.5"),
+        ("{{ strftime_now('%Y') | center(10**11) }}", "memory|ran for"),
+        ("{{ 'a' * (messages | length) * 10**7 }}", "10,000,000 characters"),
+    ],
+)
+def test_a_template_is_held_to_limits_and_the_next_one_works(monkeypatch, template, cause):
+    monkeypatch.setattr("draftlight.chat.template_trial.SECONDS", 0.5)
+    with pytest.raises(DraftlightError, match=cause):
+        render(template, chat("Hi"))
+    assert "Hi" in str(render("{{ messages[0].content }}", chat("Hi")))
