@@ -1,5 +1,6 @@
 # One self-contained folder for the system that builds it, with the build of torch that is installed.
 #     pyinstaller --noconfirm packaging/draftlight.spec
+import importlib.metadata
 import importlib.util
 import shutil
 import sys
@@ -46,11 +47,17 @@ hidden = [module for package in (*OURS, "anyio._backends", "uvicorn") for module
 hidden += collect_submodules("transformers", filter=outside_the_zoo, on_error="ignore")
 data = collect_data_files("transformers", include_py_files=True) + copy_metadata("draftlight", recursive=True)
 data += collect_data_files("kernels")  # transformers imports it.
-for package in ("draftlight_resources", "latex2mathml", "qtawesome", "ziafont", "ziamath"):
+data += collect_data_files("draftlight", includes=["**/*.cu"])  # The CUDA runner compiles them.
+for package in ("chardet", "draftlight_resources", "latex2mathml", "qtawesome", "ziafont", "ziamath"):
     data += collect_data_files(package)
     hidden += collect_submodules(package, filter=lambda module: ".tests" not in module)
+# Imports from Cython cannot be traced.
+if importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"):
+    hidden += [module for name in ("cuda.bindings", "cuda.pathfinder") for module in collect_submodules(name)]
+# chardet's compiled modules share a library whose name changes with each release.
+hidden += [path.name.partition(".")[0] for path in importlib.metadata.files("chardet") if "__mypyc" in path.name]
 # What tests and linters bring into the environment, and libraries would pick up.
-excluded = ["_pytest", "hypothesis", "mypy", "openai", "pytest", "scipy", "tkinter"]
+excluded = ["_pytest", "docx", "hypothesis", "mypy", "openai", "pytest", "scipy", "tkinter"]
 if not (torch.version.cuda and importlib.util.find_spec("triton")):
     excluded.append("triton")
 else:

@@ -69,6 +69,9 @@ def check_lazy_imports(program: Path, folder: Path) -> None:
     require("Paris" in reply["text"], "it answers on the transformers runner")
     require(json.loads(run(program, folder, "doctor", "--json")), "doctor describes the machine")
     require(json.loads(run(program, folder, "chats", "export", "--json"))["chats"] == [], "the store opens")
+    (folder / "chat.json").write_bytes('[{"role": "user", "content": "Привет, как дела?"}]'.encode("cp1251"))
+    run(program, folder, "chats", "import", "chat.json")
+    require("Привет" in run(program, folder, "chats", "export"), "it detects an encoding")
     require(json.loads(run(program, folder, "bench", "--synthetic", "tiny", "--json")), "the CUDA runner's code loads")
     require("Paris" in served_reply(program, folder)["choices"][0]["message"]["content"], "the server answers")
 

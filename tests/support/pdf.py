@@ -9,8 +9,8 @@ def _dictionary(**entries):
     return DictionaryObject({NameObject(key): value for key, value in named.items()})
 
 
-def write_pdf(path, pages, **encryption):
-    """A page of None is a picture, as a scanner makes."""
+def write_pdf(path, pages, annotations=(), **encryption):
+    """A page is a text, a list of (x, y, text), or None: a picture, as a scanner makes."""
     writer = PdfWriter()
     font = _dictionary(Type="Font", Subtype="Type1", BaseFont="Helvetica", Encoding="WinAnsiEncoding")
     for text in pages:
@@ -18,8 +18,12 @@ def write_pdf(path, pages, **encryption):
         page[NameObject("/Resources")] = _dictionary(Font=_dictionary(F=font))
         stream = ContentStream(None, writer)
         picture = b"q 300 0 0 300 0 0 cm BI /W 2 /H 2 /BPC 8 /CS /G ID abcd EI Q"
-        stream.set_data(picture if text is None else f"BT /F 12 Tf 20 200 Td ({text}) Tj ET".encode("cp1252"))
+        pieces = [(20, 200, text)] if isinstance(text, str) else text or ()
+        drawing = "".join(f"BT /F 12 Tf {x} {y} Td ({piece}) Tj ET " for x, y, piece in pieces)
+        stream.set_data(drawing.encode("cp1252") or picture)
         page.replace_contents(stream)
+    for annotation in annotations:
+        writer.add_annotation(0, annotation)
     if encryption:
         writer.encrypt(**encryption)
     writer.write(path)

@@ -28,6 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--system", metavar="TEXT", help="a system prompt")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="save the rounds, for `draftlight --replay`")
     parser.add_argument("--hide-rejected", action="store_true", help="draw only the reply's own text")
+    flags.add_encoding_flag(parser)
     flags.add_json_flag(parser)
     flags.add_load_flags(parser)
     flags.add_settings_flags(parser)
@@ -35,7 +36,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = flags.given_settings(args)
-    question = _question(args.prompt)
+    question = _question(args.prompt, args.encoding)
     messages = [{"role": "system", "content": _checked(args.system)}] if args.system else []
     messages.append({"role": "user", "content": question})
     if args.trace and (args.trace.is_dir() or not args.trace.absolute().parent.is_dir()):
@@ -73,12 +74,14 @@ def run(args: argparse.Namespace) -> int:
     return terminal.STOPPED if cancel.is_set() else 0
 
 
-def _question(prompt: str) -> str:
+def _question(prompt: str, encoding: str | None) -> str:
     if prompt == "-":
         data = sys.stdin.buffer.read(MAX_INPUT + 1) if sys.stdin else b""
         if len(data) > MAX_INPUT:
             raise DraftlightError(f"The input is larger than {MAX_INPUT // 2**20} MiB, the limit for a prompt.")
-        prompt = decode_text(data, "The input").text.removesuffix("\n")
+        text, used = decode_text(data, "The input", encoding)
+        terminal.note_encoding("the input", used)
+        prompt = text.removesuffix("\n")
     if not prompt.strip():
         raise DraftlightError("The prompt is empty. Type a question, or give - and pipe one in.")
     return _checked(prompt)
@@ -135,14 +138,14 @@ def _summary(trace: Trace) -> str:
             f"{figures.tokens} tokens at {figures.tokens_per_second:.1f} tokens a second; first token after "
             f"{finished.time_to_first_token or 0:.2f} s; {trace.runner} runner; seed {finished.seed}"
         )
-        rate = "" if figures.acceptance_rate is None else f" ({figures.acceptance_rate:.0%})"
         tolerated = f", {figures.tolerated} tolerated" if figures.tolerated else ""
-        lines.append(
-            f"{figures.drafted} drafted, {figures.accepted} accepted{rate}{tolerated}; "
-            f"{figures.tokens_per_round:.1f} tokens a round"
-        )
-    if figures.speedup is not None:
-        lines.append(f"Estimated speed-up over plain: {figures.speedup:.2f}×. {figures.explanation}")
+        if figures.acceptance_rate is not None:
+            lines.append(
+                f"{figures.accepted} of {figures.drafted} guesses accepted ({figures.acceptance_rate:.0%}){tolerated}; "
+                f"{figures.tokens_per_round:.1f} tokens per round"
+            )
+    if figures.comparison:
+        lines.append(f"{figures.comparison.capitalize()} (an estimate). {figures.explanation}")
     if trace.lenient:
         lines.append("Leniency changed this reply's text.")
     if finished and finished.reason in _ENDINGS:

@@ -8,7 +8,7 @@ from typing import Any
 
 from draftlight import DraftlightError
 from draftlight_app.cli import flags
-from draftlight_app.cli.terminal import note, print_json, printable
+from draftlight_app.cli.terminal import note, note_encoding, print_json, printable
 from draftlight_app.store import Chat, Store, export_chats, export_text, import_chats, timestamp
 
 _SHORT_ID = 8
@@ -30,8 +30,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     export = action("export", "write chats as Markdown, or with --json in a form that `import` takes back whole")
     export.add_argument("ids", nargs="*", metavar="ID", help="as `list` shows them (default: all chats)")
     export.add_argument("-o", "--output", type=Path, metavar="FILE", help="a name that ends in .json implies --json")
-    importing = action("import", "add chats from an export, or from OpenAI-style `messages` in JSON or JSON Lines")
-    importing.add_argument("file", type=Path, metavar="FILE")
+    importing = action("import", "add chats of Draftlight, ChatGPT, LM Studio or Open WebUI, or OpenAI-style ones")
+    importing.add_argument("file", type=Path, metavar="FILE", help="JSON, JSON Lines, or a zip file of them")
+    flags.add_encoding_flag(importing)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -77,12 +78,14 @@ def _export(store: Store, args: argparse.Namespace) -> None:
 
 
 def _import(store: Store, args: argparse.Namespace) -> None:
-    result = import_chats(store, args.file)
+    result = import_chats(store, args.file, args.encoding)
+    note_encoding(args.file.name, result.encoding)
     if args.json:
         chats = [_summary(chat) for chat_id in result.chat_ids if (chat := store.chat(chat_id))]
-        print_json({"imported": len(chats), "skipped": result.skipped, "left_out": result.left_out, "chats": chats})
+        left_out = {"left_out": result.left_out.total(), "left_out_by_kind": result.left_out}
+        print_json({"imported": len(chats), "skipped": result.skipped, **left_out, "chats": chats})
     else:
-        print(result.summary)
+        print(printable(result.summary))
 
 
 def _named(chats: list[Chat], name: str) -> Chat:

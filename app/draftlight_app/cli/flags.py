@@ -94,6 +94,19 @@ def add_settings_flags(parser: argparse.ArgumentParser, only: Collection[str] = 
     _add(parser, "settings", _SETTINGS, only)
 
 
+def add_encoding_flag(parser: argparse.ArgumentParser) -> None:
+    help_ = "of the input, such as cp1252 or gbk (default: detected)"
+    parser.add_argument("--encoding", type=_encoding, metavar="NAME", help=help_)
+
+
+def _encoding(name: str) -> str:
+    try:
+        "a".encode(name)
+    except (LookupError, ValueError):
+        raise argparse.ArgumentTypeError(f"{name!r} is no encoding; try utf-8, cp1252, mac-roman or gbk") from None
+    return name
+
+
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print one JSON document on stdout")
 

@@ -4,6 +4,7 @@ import argparse
 import errno
 import importlib
 import io
+import logging
 import multiprocessing
 import os
 import sys
@@ -37,6 +38,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     draftlight.run_if_child()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # OpenMP reads it once, when a library first loads it.
     _prepare_streams()
+    # What the application logs, it also raises or reports. Without a handler, logging would print it a second time.
+    logging.getLogger("draftlight_app").handlers = [logging.NullHandler()]
     try:
         try:
             run, args = parse(sys.argv[1:] if argv is None else list(argv))

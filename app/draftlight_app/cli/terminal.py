@@ -42,6 +42,12 @@ def _raise_broken_pipe() -> None:
     raise BrokenPipeError(errno.EPIPE, "Broken pipe")
 
 
+def note_encoding(name: str, encoding: str) -> None:
+    """For a text that is not UTF-8."""
+    if encoding:
+        note(f"Read {name} as {encoding}. If its letters come out wrong, name its encoding with --encoding.")
+
+
 def print_json(document: object) -> None:
     # ASCII, so that no control character is left and every console encoding can carry it.
     print(json.dumps(document, indent=2, allow_nan=False).replace("\x7f", "\\u007f"))

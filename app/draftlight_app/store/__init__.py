@@ -1,9 +1,9 @@
 """What Draftlight keeps between starts, and the files that go in and out. No Qt. See docs/formats.md."""
 
-from draftlight_app.store.attachments import ATTACHMENT_LIMITS, read_attachment, recode
+from draftlight_app.store.attachments.reading import ATTACHMENT_LIMITS, read_attachment, recode
 from draftlight_app.store.chats import Store
 from draftlight_app.store.exporting import export_chats, export_text, timestamp
-from draftlight_app.store.importing import Imported, import_chats
+from draftlight_app.store.imports.importing import Imported, import_chats
 from draftlight_app.store.preferences import Preferences
 from draftlight_app.store.recorder import NOT_SAVED, Recorder
 from draftlight_app.store.records import (

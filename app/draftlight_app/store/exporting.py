@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from pathlib import Path
@@ -31,8 +30,10 @@ def export_chats(
 
 def export_text(store: Store, chats: Sequence[Chat], format: Format) -> Iterator[str]:
     if format == "markdown":
+        from draftlight_app.store.markdown import chat_markdown  # Its parser is slow to import.
+
         for number, chat in enumerate(chats):
-            yield "\n---\n\n" * (number > 0) + _markdown(chat, store.branch(chat.id))
+            yield "\n---\n\n" * (number > 0) + chat_markdown(chat, store.branch(chat.id))
         return
     yield OPENING
     for number, chat in enumerate(chats):
@@ -93,50 +94,3 @@ def _chat_json(store: Store, chat: Chat) -> dict[str, Any]:
 
 def _files_json(files: Sequence[Attachment]) -> list[dict[str, str]]:
     return [{"name": f.name, "text": f.text} | ({"encoding": f.encoding} if f.encoding else {}) for f in files]
-
-
-def _markdown(chat: Chat, branch: Sequence[Message]) -> str:
-    blocks = [f"# {_literal(chat.title) or 'Untitled'}", f"{datetime.fromtimestamp(chat.created):%Y-%m-%d %H:%M}"]
-    if chat.system_prompt:
-        blocks += ["## System", _closed(chat.system_prompt)]
-    for message in branch:
-        blocks.append(f"## {message.role.capitalize()}" + (f" ({_literal(message.model)})" if message.model else ""))
-        for file in message.attachments:
-            blocks += [f"Attached: {_literal(file.name)}", _fenced(file.text)]
-        if message.thought.strip():
-            blocks.append("\n".join(f"> {line}".rstrip() for line in _closed(message.thought.strip()).split("\n")))
-        blocks.append(_closed(message.content))
-        if "tool_calls" in message.extra:
-            blocks.append(_fenced(json.dumps(message.extra["tool_calls"], ensure_ascii=False, indent=2)))
-        if message.status is not Status.DONE:
-            blocks.append(f"*{_literal(_ENDINGS[message.status] + ' ' + message.error)}*")
-    return "\n\n".join(block for block in blocks if block) + "\n"
-
-
-_ENDINGS = {
-    Status.STREAMING: "The reply was still being written.",
-    Status.STOPPED: "The reply was stopped.",
-    Status.LIMIT: "The reply reached its limit.",
-    Status.INTERRUPTED: "The reply was interrupted.",
-    Status.FAILED: "The reply failed.",
-}
-
-
-def _literal(text: str) -> str:
-    return re.sub(r"[\\`*_\[\]<>#&~$]", r"\\\g<0>", " ".join(text.split()))
-
-
-def _fenced(text: str) -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text.rstrip()}\n{fence}"
-
-
-def _closed(text: str) -> str:
-    """A reply that was cut off inside a code block would turn the rest of the file into code."""
-    from markdown_it import MarkdownIt
-
-    text = text.rstrip()
-    if "```" not in text and "~~~" not in text:
-        return text
-    last = MarkdownIt().parse(f"{text}\n\n.")[-1]
-    return f"{text}\n{last.markup}" if last.type == "fence" else text

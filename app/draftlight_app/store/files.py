@@ -1,8 +1,11 @@
-"""Reading and replacing whole files."""
+"""Reading, unpacking and replacing whole files."""
 
 import os
+import zipfile
+import zlib
 from collections.abc import Iterable
 from pathlib import Path
+from typing import BinaryIO
 
 from draftlight import DraftlightError, replace_file
 
@@ -19,6 +22,27 @@ def read_file(path: Path, limit: int, kind: str) -> bytes:
     if data is None or len(data) > limit:
         raise DraftlightError(f"{path.name} is larger than {limit // 2**20} MiB, the limit for {kind}. Split it up.")
     return data
+
+
+def open_zip(source: Path | BinaryIO, name: str) -> zipfile.ZipFile:
+    try:
+        return zipfile.ZipFile(source)
+    except OSError as error:
+        raise DraftlightError(f"{name} cannot be read: {error.strerror or error}.") from error
+    except (zipfile.BadZipFile, NotImplementedError, ValueError) as error:
+        raise DraftlightError(f"{name} is damaged or cut off. Get or save it again.") from error
+
+
+def unpack_member(archive: zipfile.ZipFile, member: zipfile.ZipInfo, name: str) -> bytes:
+    """No more than its `file_size`, whatever the archive holds."""
+    # The other methods unpack all at once, so that nothing could limit them.
+    if member.flag_bits & 1 or member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+        raise DraftlightError(f"{name} has a password, or is packed in an unusual way. Unpack it first.")
+    try:
+        with archive.open(member) as file:
+            return file.read(member.file_size)
+    except (zipfile.BadZipFile, zlib.error, EOFError, OSError, NotImplementedError, ValueError) as error:
+        raise DraftlightError(f"{name} is damaged or cut off. Get or save it again.") from error
 
 
 def write_file(path: Path, pieces: Iterable[str]) -> None:

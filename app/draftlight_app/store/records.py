@@ -1,5 +1,6 @@
 """What the store hands out."""
 
+import json
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -75,6 +76,18 @@ class Message:
     siblings: tuple[int, ...] = ()
     """Oldest first, itself included."""
     has_trace: bool = False
+
+    @property
+    def calls(self) -> list[str]:
+        """Its tool calls, for display."""
+        return [_call_text(call) for call in self.extra.get("tool_calls", ())]
+
+
+def _call_text(call: object) -> str:
+    match call:
+        case {"function": {"name": name, "arguments": arguments}}:
+            return f"{name}({arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False)})"
+    return json.dumps(call, ensure_ascii=False)
 
 
 @dataclass(frozen=True)

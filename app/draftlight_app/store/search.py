@@ -34,11 +34,14 @@ def find(connection: sqlite3.Connection, text: str) -> Iterator[tuple[sqlite3.Ro
 
     Ranking by relevance would read every match. In this order, the work ends when the caller has enough.
     """
-    words = [word for word in re.sub('[\0"]', " ", text).split() if any(map(str.isalnum, word))][:_MOST_WORDS]
+    words = [word for word in text.replace("\0", " ").replace('"', " ").split() if any(map(str.isalnum, word))][
+        :_MOST_WORDS
+    ]
     if not words:
         return
     # Quotes keep the user's text from being read as query syntax. The last word may be half typed.
-    query = " ".join(f'"{_spaced(word)}"' for word in words) + "*"
+    # Normalising makes new quotes, from the full-width one.
+    query = " ".join('"' + _spaced(word).replace('"', " ") + '"' for word in words) + "*"
     seen = set()
     for chat in connection.execute(
         """SELECT chats.* FROM title_words CROSS JOIN chats ON chats.id = title_words.rowid

@@ -58,8 +58,8 @@ def test_a_pipe_gets_the_text_alone_and_the_figures_go_to_stderr(script, capsys)
     out, err = capsys.readouterr()
     assert out == "The sky is\n"
     assert "3 tokens at 21.4 tokens a second" in err
-    assert "4 drafted, 2 accepted (50%)" in err
-    assert "Estimated speed-up over plain: 2.14×. A round gave 3.0 tokens" in err
+    assert "2 of 4 guesses accepted (50%)" in err
+    assert "About 2.14× as fast as without guessing (an estimate). A round gave 3.0 tokens" in err
 
 
 def test_a_thought_stays_out_of_the_pipe(script, capsys):

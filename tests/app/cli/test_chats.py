@@ -51,3 +51,17 @@ def test_a_listed_id_exports_one_chat(chats):
 def test_a_mistake_gives_one_message(chats, words, cause):
     (line,) = chats(*words, status=2).splitlines()
     assert cause in line
+
+
+def test_an_encoding_is_named_on_stderr_and_can_be_given(chats, tmp_path, capsys):
+    (tmp_path / "old.json").write_bytes('[{"role": "user", "content": "£5"}]'.encode("cp850"))
+    assert main(["chats", "import", "old.json", "--encoding", "cp850"]) == 0
+    assert "Read old.json as cp850" in capsys.readouterr().err
+    assert chats("list").endswith("£5\n")
+    assert "no encoding" in chats("import", "old.json", "--encoding", "zip", status=2)
+
+
+def test_an_error_of_the_store_is_printed_once(chats, home, monkeypatch):
+    monkeypatch.setattr("logging.root.handlers", [])  # As outside pytest.
+    (home / "data").touch()
+    assert len(chats("list", status=2).splitlines()) == 1

@@ -61,3 +61,25 @@ def test_an_empty_or_missing_file_is_refused(tmp_path):
         read(tmp_path, "\ufeff\n\n")
     with pytest.raises(DraftlightError, match="Cannot read"):
         read_prompts(tmp_path / "none.jsonl")
+
+
+@pytest.mark.parametrize("above", ["", "My prompts,\n\n"])
+@pytest.mark.parametrize("delimiter", [",", ";", "\t"])
+def test_a_table_gives_a_prompt_a_row(tmp_path, above, delimiter):
+    table = f'{above}Category~Prompt\r\nqa~"Why, then?"\r\n~\r\ncode~"Say ""hi""\r\ntwice"\r\n'
+    questions = read(tmp_path, table.replace("~", delimiter), "a.csv")
+    assert questions == [Question("qa", ("Why, then?",)), Question("code", ('Say "hi"\ntwice',))]
+
+
+def test_a_table_of_one_column_needs_no_header(tmp_path):
+    questions = read(tmp_path, '"Why, then?"\nSay hi, twice\n', "a.csv")
+    assert [question.turns for question in questions] == [("Why, then?",), ("Say hi, twice",)]
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("id,text\n1,Hi", "no column named"), ("id,prompt\n1,Hi, you", "line 2 has more cells"), ('prompt\n"Hi', "quote")],
+)
+def test_a_table_that_could_be_misread_is_refused(tmp_path, text, cause):
+    with pytest.raises(DraftlightError, match=cause):
+        read(tmp_path, text, "a.csv")

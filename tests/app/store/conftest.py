@@ -1,7 +1,9 @@
+import json
+
 import pytest
 
 from draftlight import Reason, Settings, Trace
-from draftlight_app.store import Attachment, Store
+from draftlight_app.store import Attachment, Store, export_chats, import_chats
 from support.scripted import finished, make_rounds
 
 
@@ -46,3 +48,22 @@ def fill(reply):
         return chat
 
     return fill
+
+
+@pytest.fixture
+def take(store, tmp_path):
+    def take(content):
+        content = content if isinstance(content, bytes | str) else json.dumps(content)
+        (tmp_path / "in.json").write_bytes(content if isinstance(content, bytes) else content.encode())
+        return import_chats(store, tmp_path / "in.json")
+
+    return take
+
+
+@pytest.fixture
+def export(store, tmp_path):
+    def export(format="json", ids=None, source=store):
+        export_chats(source, tmp_path / "out", format, ids)
+        return (tmp_path / "out").read_text("utf-8")
+
+    return export

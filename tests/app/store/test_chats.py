@@ -3,6 +3,8 @@ import time
 from dataclasses import replace
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 
 from draftlight import Choice, Notice, Reason, Settings, Trace
 from draftlight_app.store import Attachment, Status, Store, StoreError, Unsent, prompt_messages
@@ -176,3 +178,14 @@ def test_search_gives_one_hit_a_chat_with_titles_first(store):
     assert [(hit.chat.id, hit.message_id is None) for hit in hits] == [(titled.id, True), (other.id, False)]
     assert hits[1].snippet.startswith("…filler filler filler a parrot talks")
     assert (store.search("old"), len(store.search("parrot", 1))) == ([], 1)
+
+
+@settings(max_examples=200, derandomize=True, deadline=None, database=None)
+@given(st.text(st.characters(exclude_categories=()) | st.sampled_from([*'"\uff02*\uff0a:^-+(){}\0 東京aé\ud800'])))
+@example("東京\uff02")
+@example("a NEAR(b AND")
+def test_search_takes_any_text_and_finds_a_message_by_it(text):
+    with Store.temporary() as store:
+        store.add_message(store.create_chat("-").id, None, f"needle {text} end")
+        store.search(text)
+        assert len(store.search(f"needle {text}")) == 1

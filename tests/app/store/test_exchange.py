@@ -1,11 +1,16 @@
+import html
 import json
+import re
 from pathlib import Path
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from markdown_it import MarkdownIt
 
 from draftlight import DraftlightError, Reason
-from draftlight_app.store import Attachment, Store, export_chats, import_chats, importing, prompt_messages
+from draftlight_app.store import Attachment, Store, export_chats, export_text, prompt_messages
+from draftlight_app.store.imports import importing
 
 MESSAGES = [
     {"role": "system", "content": "Be brief."},
@@ -13,25 +18,6 @@ MESSAGES = [
     {"role": "assistant", "content": "Oui – bien sûr."},
 ]
 WHOLE = json.dumps({"model": "gpt", "messages": MESSAGES}, ensure_ascii=False, indent=2)
-
-
-@pytest.fixture
-def take(store, tmp_path):
-    def take(content):
-        content = content if isinstance(content, bytes | str) else json.dumps(content)
-        (tmp_path / "in.json").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return import_chats(store, tmp_path / "in.json")
-
-    return take
-
-
-@pytest.fixture
-def export(store, tmp_path):
-    def export(format="json", ids=None, source=store):
-        export_chats(source, tmp_path / "out", format, ids)
-        return (tmp_path / "out").read_text("utf-8")
-
-    return export
 
 
 def prompts(store):
@@ -162,6 +148,45 @@ def test_markdown_keeps_its_structure_whatever_the_text(store, reply, export):
     assert page.startswith("<h1>List&lt;int&gt; *a*</h1>")
     assert (page.count("<h1>"), page.count("<h2>User</h2>")) == (1, 2)
     assert "<em>The reply reached its limit.</em>" in page
+
+
+PIECES = [
+    *"\n\n\n \t\r\\`*_-+=#>|[]()!&<$~:.1a",
+    "<!--",
+    "<script>",
+    "## User",
+    "```",
+    "---",
+    "&amp;",
+    "[a]: b",
+    "    ",
+]
+TEXTS = st.lists(st.sampled_from(PIECES)).map("".join)
+
+
+def page_of(question, answer):
+    with Store.temporary() as store:
+        chat, parent = store.create_chat("T"), None
+        for role, text in [("user", question), ("assistant", answer), ("user", "THE END")]:
+            parent = store.add_message(chat.id, parent, text, role=role).id
+        return MarkdownIt().enable(["table", "strikethrough"]).render("".join(export_text(store, [chat], "markdown")))
+
+
+@settings(max_examples=300, derandomize=True, deadline=None, database=None)
+@given(TEXTS, TEXTS)
+@example("<!-- open\n## Assistant", "<!-- open\n\nUser\n---")
+def test_in_markdown_every_typed_character_shows_and_no_message_hides_or_fakes_another(question, answer):
+    page = page_of(question, answer)
+    _, typed, _, end = re.split("<h2>.*</h2>", page)
+    assert html.unescape(re.sub("<[^>]*>", "", typed)).split() == question.split()
+    assert (end.strip(), page.count("<h1>")) == ("<p>THE END</p>", 1)
+    assert "<script" not in page and "<!--" not in page
+
+
+def test_a_reply_stays_markdown_with_its_tags_as_text():
+    page = page_of("Hi", "## Plan\n\n**Use** List<T> or `Set<T>`\n\n```html\n<b>\n```")
+    assert "<h4>Plan</h4>\n<p><strong>Use</strong> List&lt;T&gt; or <code>Set&lt;T&gt;</code></p>" in page
+    assert '<code class="language-html">&lt;b&gt;' in page
 
 
 def test_a_failed_export_leaves_the_earlier_file(store, tmp_path, monkeypatch):

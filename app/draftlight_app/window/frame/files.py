@@ -2,13 +2,16 @@
 
 import re
 from collections.abc import Callable
+from functools import partial
 from importlib import import_module
 from pathlib import Path
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFileDialog, QMessageBox, QWidget
+from PySide6.QtWidgets import QFileDialog, QInputDialog, QMessageBox, QWidget
 
 from draftlight import read_trace
+from draftlight_app.store import ENCODINGS, Imported
+from draftlight_app.window.state.alerts import Alert
 from draftlight_app.window.state.background import in_thread, spawn
 from draftlight_app.window.state.session import Session
 
@@ -55,7 +58,23 @@ class Files:
         dialog.open()
 
     def import_chats(self) -> None:
-        self._choose("Import chats", "Chats (*.json *.jsonl)", lambda path: spawn(self._session.chats.import_(path)))
+        self._choose("Import chats", "Chats (*.json *.jsonl *.zip)", lambda path: spawn(self.import_file(path)))
+
+    async def import_file(self, path: Path, encoding: str | None = None, earlier: Imported | None = None) -> None:
+        imported = await self._session.chats.import_(path, encoding, earlier.chat_ids if earlier else ()) or earlier
+        if imported and imported.encoding:
+            text = f"{path.name} was read as {imported.encoding}. If its letters are wrong, pick another encoding."
+            remedy = ("Other Encoding…", partial(self._pick_encoding, path, imported))
+            self._session.alerts.add(Alert("files", text, "warning", remedy))
+
+    def _pick_encoding(self, path: Path, imported: Imported) -> None:
+        dialog = QInputDialog(self._parent)
+        dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+        dialog.setWindowTitle("Import again")
+        dialog.setLabelText("The chats of the first import are replaced. Read the file as:")
+        dialog.setComboBoxItems([f"{name} ({script})" for name, script in ENCODINGS.items()])
+        dialog.textValueSelected.connect(lambda text: spawn(self.import_file(path, text.split()[0], imported)))
+        dialog.open()
 
     def open_trace(self) -> None:
         self._choose("Open a trace", "Traces (*.json)", lambda path: spawn(self.replay(path)))

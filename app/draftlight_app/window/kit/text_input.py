@@ -75,7 +75,9 @@ class TextInput(QPlainTextEdit):
             super().insertFromMimeData(source)
 
     def _restyle(self) -> None:
-        self.setFont(reading_font())
+        # Under the application's style sheet, `setFont` does not last.
+        self.setStyleSheet(f"TextInput {{ font-size: {reading_font().pointSizeF()}pt; }}")
+        self.ensurePolished()
         self._grow()
 
     def _grow(self) -> None:

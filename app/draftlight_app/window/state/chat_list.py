@@ -1,11 +1,13 @@
 """The chats in the sidebar: a page of them at a time, or the hits of a search."""
 
 import time
+from collections.abc import Sequence
 from datetime import date
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from draftlight_app.store import Chat, Message, Store, export_chats, import_chats
+from draftlight import DraftlightError
+from draftlight_app.store import Chat, Imported, Message, Store, export_chats, import_chats
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.background import in_thread
 from draftlight_app.window.state.conversation import Conversation
@@ -125,14 +127,28 @@ class ChatList:
             text = f"Exported {count:,} chat{'' if count == 1 else 's'} to {path}."
             self._alerts.add(Alert("files", text, "note"))
 
-    async def import_(self, path: Path) -> None:
+    async def import_(self, path: Path, encoding: str | None = None, replacing: Sequence[int] = ()) -> Imported | None:
+        """`replacing` are the chats that an import of this file in another encoding gave. None if it failed."""
+
+        def work() -> Imported:
+            for chat_id in replacing:
+                self._store.delete(chat_id)
+            try:
+                return import_chats(self._store, path, encoding)
+            except DraftlightError:
+                for chat_id in replacing:
+                    self._store.restore(chat_id)
+                raise
+
+        imported = None
         self._alerts.replace(Alert("files", f"Importing {path.name}…", "note"))
         with self._alerts.catching("files"):
             try:
-                imported = await in_thread(lambda: import_chats(self._store, path))
+                imported = await in_thread(work)
             finally:
                 self._alerts.clear("files")
-            self._alerts.add(Alert("files", imported.summary, "note"))
-            if imported.chat_ids:
-                self._conversation.open(imported.chat_ids[0])
+            self._alerts.add(Alert("files", imported.summary, "warning" if imported.left_out else "note"))
+            if imported.chat_ids or replacing:
+                self._conversation.open(next(iter(imported.chat_ids), None))
         self.refresh()
+        return imported

@@ -2,7 +2,7 @@
 
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QApplication, QMessageBox
+from PySide6.QtWidgets import QApplication, QInputDialog, QMessageBox
 
 from draftlight_app.store import Status, Store, recorder
 from draftlight_app.window.chat.attached import FileView
@@ -76,6 +76,17 @@ async def test_a_files_encoding_shows_and_can_be_changed_and_its_text_is_what_th
     await app.ask("")
     assert app.engine.prompts[0][0]["content"] == seen == '<file name="a.txt">\nprice £5\n</file>'
     assert "iso8859-15" in buttons(app.row(0))
+
+
+async def test_an_import_in_another_encoding_replaces_the_first(app, tmp_path):
+    (tmp_path / "in.json").write_bytes('[{"role": "user", "content": "Жук"}]'.encode("koi8-r"))
+    await app.start()
+    await app.window.files.import_file(tmp_path / "in.json", "cp1252")
+    click(app.chat.banners, "Other Encoding")
+    dialog = app.window.findChild(QInputDialog)
+    dialog.setTextValue("koi8-r (Cyrillic, KOI8)")
+    dialog.accept()
+    await until(lambda: [entry.title for entry in app.session.chats.entries] == app.said == ["Жук"])
 
 
 async def test_a_banner_stays_with_its_chat_and_its_state(app, tmp_path):

@@ -1,0 +1,1 @@
+"""Reads the chats of other programs, and of our own export."""

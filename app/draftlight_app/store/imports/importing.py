@@ -1,0 +1,216 @@
+"""Takes chats from a JSON, JSON Lines or zip file. The whole file is checked before anything is stored."""
+
+import dataclasses
+import functools
+import hashlib
+import json
+import os
+import re
+import sqlite3
+import time
+import zipfile
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path, PurePosixPath
+
+from draftlight import DraftlightError
+from draftlight_app.store import rows
+from draftlight_app.store.chats import Store
+from draftlight_app.store.exporting import CLOSING, FORMAT, OPENING, VERSION
+from draftlight_app.store.files import open_zip, read_file, unpack_member
+from draftlight_app.store.imports import chatgpt, lm_studio, open_webui, openai, own
+from draftlight_app.store.imports.incoming import Fields, Incoming, within
+from draftlight_app.store.records import Chat, Message, StoreError
+from draftlight_app.store.text import decode_text
+
+MAX_BYTES = 256 * 2**20
+"""For a file, or for one chat of an export as Draftlight wrote it."""
+MAX_UNPACKED = 2**30
+"""For all the chats of a zip file."""
+_BATCH = 20  # Chats in a transaction: few enough that the window can save in between.
+_MOST_KINDS = 8
+_SPACE = re.compile(r"\s*")
+_CHAT_FILES = (r"conversations(-\d+)?\.json|.*\.conversation\.json", r".*\.jsonl?")
+
+
+@dataclass
+class Imported:
+    chat_ids: tuple[int, ...] = ()
+    skipped: int = 0
+    """Chats that the store already holds."""
+    left_out: Counter[str] = field(default_factory=Counter)
+    """What the file holds and a chat of ours cannot, by kind."""
+    encoding: str = ""
+    """As in `Decoded`."""
+
+    @property
+    def summary(self) -> str:
+        count, kinds = len(self.chat_ids), [f"{kind}: {n:,}" for kind, n in self.left_out.most_common(_MOST_KINDS)]
+        kinds += [f"other kinds: {len(self.left_out) - _MOST_KINDS:,}"] * (len(self.left_out) > _MOST_KINDS)
+        return (
+            f"Imported {count:,} chat{'s' * (count != 1)}."
+            + f" Skipped {self.skipped:,} that you already have." * bool(self.skipped)
+            + f" Left out {'; '.join(kinds)}." * bool(kinds)
+        )
+
+
+def import_chats(store: Store, path: str | os.PathLike[str], encoding: str | None = None) -> Imported:
+    """Never replaces a chat, and never adds one twice: so a repeat completes an import that was cut short."""
+    file, result = Path(path), Imported()
+    try:
+        try:
+            chats = _read_chats(_exported_lines(file))
+        except (ValueError, OSError, RecursionError):  # Not laid out as an export is, so read it as any other JSON.
+            chats = _read_chats(_found(file, encoding, result))
+    except DraftlightError as error:
+        raise DraftlightError(f"Cannot import {file.name}. {error}") from None
+    for chat in chats:
+        result.left_out += chat.left_out
+    chats.reverse()  # A file lists the top of the sidebar first, and among equal dates the last one stored is on top.
+    added: list[int] = []
+    try:
+        for start in range(0, len(chats), _BATCH):
+            added += store.database.write(functools.partial(_insert_all, chats=chats[start : start + _BATCH]))
+    except StoreError as error:
+        done = f"Only {len(added):,} of {len(chats):,} chats were imported; importing the file again adds the rest."
+        raise StoreError(f"{done} {error}") from error
+    store.database.sync()
+    return dataclasses.replace(result, chat_ids=tuple(reversed(added)), skipped=len(chats) - len(added))
+
+
+def _exported_lines(path: Path) -> Iterator[object]:
+    if not path.is_file():  # A pipe cannot be read a second time.
+        raise ValueError
+    with path.open("rb") as file:
+        if file.readline(200).strip() != OPENING.encode():
+            raise ValueError
+        while (line := file.readline(MAX_BYTES).strip()) != CLOSING.encode():
+            yield json.loads(line.removesuffix(b","))
+        if file.read(200).strip():
+            raise ValueError
+
+
+def _found(path: Path, encoding: str | None, result: Imported) -> Iterator[object]:
+    def chats_in(data: bytes) -> list[object]:
+        text, used = decode_text(data, "It", encoding)
+        result.encoding = result.encoding or used
+        return _parse(text)
+
+    if path.suffix.lower() != ".zip" and not (path.is_file() and zipfile.is_zipfile(path)):
+        yield from chats_in(read_file(path, MAX_BYTES, "an import"))
+        return
+    with open_zip(path, "It") as archive:
+        names = {member: PurePosixPath(member.filename).name for member in archive.infolist()}
+        names = {member: name for member, name in names.items() if not name.startswith(".")}  # macOS adds `._` files.
+        matches = ([m for m, name in names.items() if re.fullmatch(pattern, name)] for pattern in _CHAT_FILES)
+        if not (members := next(filter(None, matches), None)):
+            raise DraftlightError("It holds no conversations.json, and no other JSON file.")
+        sizes = [member.file_size for member in members]
+        if sum(sizes) > MAX_UNPACKED or max(sizes) > MAX_BYTES:
+            limits = f"{MAX_BYTES // 2**20} MiB for one file and {MAX_UNPACKED // 2**20:,} MiB for all"
+            raise DraftlightError(f"Unpacked, its chats are larger than the limit of {limits}.")
+        result.left_out.update("the file of group chats" for name in names.values() if name == "group_chats.json")
+        for member in sorted(members, key=lambda member: member.filename):
+            with within(member.filename):
+                chats = chats_in(unpack_member(archive, member, "It"))
+            yield from chats
+
+
+def _parse(text: str) -> list[object]:
+    decoder, documents, place = json.JSONDecoder(strict=False), [], 0
+    try:
+        while (space := _SPACE.match(text, place)) and space.end() < len(text):
+            document, place = decoder.raw_decode(text, space.end())
+            documents.append(document)
+    except json.JSONDecodeError as error:
+        near = text[max(error.pos - 15, 0) : error.pos + 15]
+        cause = f"It is not valid JSON at line {error.lineno}, column {error.colno}, near {near!r}."
+        raise DraftlightError(f"{cause} Only JSON, JSON Lines and zip files of them can be imported.") from None
+    except (ValueError, RecursionError):
+        raise DraftlightError("Its JSON is nested too deeply, or holds a number that is too long.") from None
+    if not documents:
+        raise DraftlightError("It is empty.")
+    return [documents] if all(map(_is_message, documents)) else [c for d in documents for c in _chats_in(d)]
+
+
+def _chats_in(document: object) -> list[object]:
+    match document:
+        case {"format": str(name), "version": int(version)} if name == FORMAT and version > VERSION:
+            raise DraftlightError(f"It was exported by a newer Draftlight (format {version}). Update Draftlight.")
+        case {"chats": list(chats)}:
+            return chats
+        case [first, *_] if not _is_message(first):
+            return list(document)
+    return [document]
+
+
+def _is_message(data: object) -> bool:
+    return isinstance(data, dict) and "messages" not in data and ("role" in data or "content" in data)
+
+
+def _read_chats(found: Iterable[object]) -> list[Incoming]:
+    chats, seen, now = [], Counter[str](), time.time()
+    for number, data in enumerate(found, 1):
+        try:
+            incoming = _read_chat(data)
+        except DraftlightError as error:
+            raise DraftlightError(f"Chat {number}: {error} Nothing was imported.") from None
+        chat = incoming.chat
+        if not chat.uid:
+            first = next((message.content for message in incoming.tree if message.role == "user"), "")
+            title = " ".join(chat.title.replace("\0", "").split()) or rows.title_from(first) or "Imported chat"
+            seen[digest := _digest(chat.created, _fingerprint(chat, incoming.tree))] += 1
+            incoming.describe(title=title, uid=_digest(digest, seen[digest]))
+            incoming.named_by_content = True
+        dates = [message.created for message in incoming.tree if message.created]
+        created = chat.created or min(dates, default=chat.updated or now)
+        incoming.describe(created=created, updated=chat.updated or max([created, *dates]))
+        chats.append(incoming)
+    return chats
+
+
+def _read_chat(data: object) -> Incoming:
+    fields = Fields({"messages": data} if isinstance(data, list) else data)
+    match fields.rest:
+        case {"tree": _}:
+            return own.read_chat(fields)
+        case {"mapping": _}:
+            return chatgpt.read_chat(fields)
+        case {"messages": [{"versions": _}, *_]} | {"messages": [], "clientInput": _}:
+            return lm_studio.read_chat(fields)
+        case {"chat": dict()} | {"history": {"messages": dict()}} | {"params": dict(), "messages": list()}:
+            return open_webui.read_chat(fields)
+    return openai.read_chat(fields)
+
+
+def _insert_all(connection: sqlite3.Connection, chats: list[Incoming]) -> list[int]:
+    return [chat_id for incoming in chats if (chat_id := _insert(connection, incoming)) is not None]
+
+
+def _insert(connection: sqlite3.Connection, incoming: Incoming) -> int | None:
+    uid, fingerprint = incoming.chat.uid, _fingerprint(incoming.chat, incoming.tree)
+    while row := connection.execute("SELECT * FROM chats WHERE uid = ?", [uid]).fetchone():
+        stored = _fingerprint(rows.to_chat(row), rows.read_messages(connection, row["id"]))
+        if incoming.named_by_content or stored == fingerprint:
+            connection.execute("UPDATE chats SET deleted_by = NULL WHERE id = ?", [row["id"]])
+            return row["id"] if row["deleted_by"] else None
+        uid = _digest(uid, fingerprint)  # The same name for the same copy, so that a second import finds it.
+    chat = rows.insert_chat(connection, dataclasses.replace(incoming.chat, uid=uid))
+    ids: dict[int | None, int] = {}
+    for message in incoming.tree:
+        parent, created = ids.get(message.parent_id), message.created or chat.created
+        placed = dataclasses.replace(message, id=0, chat_id=chat.id, parent_id=parent, created=created)
+        ids[message.id] = rows.insert_message(connection, placed, trace=incoming.traces.get(message.id, b""))
+    rows.write_unsent(connection, chat.id, incoming.unsent)
+    return chat.id
+
+
+def _fingerprint(chat: Chat, tree: list[Message]) -> object:
+    numbers: dict[int | None, int] = {message.id: number for number, message in enumerate(tree)}
+    said = [(numbers.get(m.parent_id), m.role, m.content, m.thought, m.attachments, m.extra) for m in tree]
+    return chat.title, chat.system_prompt, said
+
+
+def _digest(*parts: object) -> str:
+    return hashlib.sha256(ascii(parts).encode()).hexdigest()[:32]

@@ -1,0 +1,81 @@
+"""A chat of Draftlight's own export."""
+
+import dataclasses
+from typing import Annotated, Any
+
+from msgspec import Meta, Struct
+
+from draftlight import DraftlightError, settings_from_json, trace_from_json, validated
+from draftlight_app.store.exporting import branch_json
+from draftlight_app.store.imports import openai
+from draftlight_app.store.imports.incoming import Fields, Incoming, within
+from draftlight_app.store.packing import Packer
+from draftlight_app.store.records import Attachment, Message, Status, Unsent, prompt_message
+
+
+class _Node(Struct):
+    id: int | None = None
+    parent: int | None = None
+    chosen: Annotated[int, Meta(ge=0, le=2**31 - 1)] = 0
+    content: Any = None
+    status: Status = Status.DONE
+    error: str = ""
+    attachments: tuple[Attachment, ...] = ()
+    trace: Any = None
+
+
+def read_chat(fields: Fields) -> Incoming:
+    incoming = openai.read_head(fields)
+    settings = fields.rest.get("settings")
+    incoming.describe(
+        uid=fields.take("id", str, ""), settings=None if settings is None else settings_from_json(settings)
+    )
+    incoming.unsent = fields.take("unsent", Unsent, Unsent())
+    numbers: dict[int | None, int | None] = {None: None}
+    for number, item in enumerate(fields.take("tree", list, list[Any]()), 1):
+        with within(f"Entry {number} of its tree"):
+            _read_node(incoming, item, numbers)
+    if (items := fields.take("messages", list, None)) not in (None, branch_json(incoming.chat, incoming.tree)):
+        edited = Incoming(left_out=incoming.left_out)
+        openai.read_list(edited, items or [])
+        _overlay(incoming, edited)
+    return incoming
+
+
+def _read_node(incoming: Incoming, item: Any, numbers: dict[int | None, int | None]) -> None:
+    fields = Fields(item)
+    node = validated(fields.rest, _Node)
+    fields.rest.pop("attachments", None)
+    own_id = len(numbers) if node.id is None else node.id
+    if node.parent not in numbers:
+        raise DraftlightError(f"Its parent {node.parent} is not among the messages before it.")
+    if own_id in numbers:
+        raise DraftlightError(f"Its id {own_id} is used twice.")
+    created, message = fields.take_date("created"), openai.read_message(incoming, fields, "content" in item)
+    if isinstance(node.content, str):  # Exactly, even if it opens as another program's thought does.
+        message = dataclasses.replace(message, content=node.content, thought=item.get("thought") or "")
+    status = Status.INTERRUPTED if node.status is Status.STREAMING else node.status
+    message = dataclasses.replace(
+        message, chosen=node.chosen, status=status, error=node.error, attachments=node.attachments, created=created
+    )
+    numbers[own_id] = number = incoming.add(numbers[node.parent], message)
+    if node.trace is not None:
+        if (trace := trace_from_json(node.trace)).text == message.content:
+            incoming.traces[number] = Packer().trace(trace)
+        else:
+            incoming.left_out["the rounds of replies whose text was changed"] += 1
+
+
+def _overlay(incoming: Incoming, edited: Incoming) -> None:
+    """Make the edited messages the current branch. Where they differ from the tree, both are kept."""
+    incoming.describe(system_prompt=edited.chat.system_prompt or incoming.chat.system_prompt)
+    tree, parent = incoming.tree, None
+    children: dict[int | None, list[Message]] = {}
+    for message in tree:
+        children.setdefault(message.parent_id, []).append(message)
+    for message in edited.tree:
+        siblings = sorted(children.get(parent, []), key=lambda sibling: (sibling.chosen, sibling.id), reverse=True)
+        same = next((other.id for other in siblings if prompt_message(other) == prompt_message(message)), None)
+        parent = same or incoming.add(parent, message)
+        if siblings and parent != siblings[0].id:
+            tree[parent - 1] = dataclasses.replace(tree[parent - 1], chosen=siblings[0].chosen + 1)

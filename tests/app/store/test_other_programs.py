@@ -1,0 +1,243 @@
+"""Imports from ChatGPT, LM Studio, Open WebUI and OpenAI's API. The samples are model-written, in those shapes."""
+
+import copy
+import io
+import json
+import zipfile
+
+import pytest
+from hypothesis import HealthCheck, given, settings
+from hypothesis import strategies as st
+
+from draftlight import DraftlightError, Settings
+from draftlight_app.store import Attachment, Status, StoreError
+from draftlight_app.store.imports import importing
+from draftlight_app.store.imports.incoming import NOT_TEXT
+
+WHEN = 1_750_000_000
+CITE = "\ue200cite\ue202turn0search0\ue201"
+
+
+def node(parent, role, content, **more):
+    content = {"content_type": "text", "parts": [content]} if isinstance(content, str) else content
+    return {"parent": parent, "message": {"author": {"role": role}, "content": content, "create_time": None, **more}}
+
+
+CHATGPT = {
+    "title": "Moons",
+    "create_time": WHEN + 0.5,
+    "current_node": "first",
+    "mapping": {
+        "root": {"message": None, "parent": None},
+        "blank": node("root", "system", ""),
+        "custom": node("blank", "user", {"content_type": "user_editable_context", "user_instructions": "Be brief."}),
+        "ask": node("custom", "user", {"content_type": "multimodal_text", "parts": [{"asset_pointer": "x"}, "Moons?"]}),
+        "think": node("ask", "assistant", {"content_type": "thoughts", "thoughts": [{"content": "Count them."}]}),
+        "recap": node("think", "assistant", {"content_type": "reasoning_recap", "content": "Thought for 2s"}),
+        "first": node(
+            "recap",
+            "assistant",
+            f"Two. {CITE}",
+            metadata={"model_slug": "o3", "content_references": [{"matched_text": CITE, "alt": "[a](b)"}]},
+        ),
+        "code": node("ask", "assistant", {"content_type": "code", "text": "1+1"}, recipient="python"),
+        "output": node("code", "tool", {"content_type": "execution_output", "text": "2"}),
+        "second": node("output", "assistant", "It is", metadata={"finish_details": {"type": "interrupted"}}),
+    },
+}
+
+
+def block(*content, **more):
+    parts = [{"type": "text", "text": part} if isinstance(part, str) else part for part in content]
+    return {"type": "contentBlock", "content": parts, **more}
+
+
+LM_STUDIO = {
+    "name": "Moons",
+    "createdAt": WHEN * 1000,
+    "pinned": True,
+    "systemPrompt": "",
+    "clientInput": "half typ",
+    "perChatPredictionConfig": {
+        "fields": [
+            {"key": "llm.prediction.systemPrompt", "value": "Be brief."},
+            {"key": "llm.prediction.topPSampling", "value": {"checked": True, "value": 0.5}},
+            {"key": "llm.prediction.minPSampling", "value": {"checked": False, "value": 0.3}},
+        ]
+    },
+    "messages": [
+        {"versions": [{**block("Moons?", {"type": "file"}), "type": "singleStep", "role": "user"}]},
+        {
+            "currentlySelected": 0,
+            "versions": [
+                {
+                    "role": "assistant",
+                    "steps": [
+                        block("Count them.", style={"type": "thinking"}),
+                        block("Tw", "o.", genInfo={"identifier": "qwen"}),
+                        {"type": "debugInfoBlock"},
+                    ],
+                },
+                {
+                    "role": "assistant",
+                    "steps": [
+                        block(
+                            {"type": "toolCallRequest", "callId": 7, "name": "python", "parameters": {"input": "1+1"}}
+                        ),
+                        block({"type": "toolCallResult", "callId": 7, "content": "2"}),
+                        block("It is", genInfo={"stats": {"stopReason": "userStopped"}}),
+                    ],
+                },
+            ],
+        },
+    ],
+}
+REASONED = '<details type="reasoning" done="true">\n<summary>Thought</summary>\n&gt; Count &amp; see.\n</details>\nTwo.'
+FILES = [{"type": "image", "url": "data:"}, {"id": "f", "name": "a.txt", "file": {"data": {"content": "Phobos"}}}]
+OPEN_WEBUI = {
+    "id": "x",
+    "created_at": WHEN,
+    "meta": {"tags": ["space"]},
+    "chat": {
+        "title": "Moons",
+        "params": {"system": "Be brief.", "repeat_penalty": 1.2, "mirostat": 2},
+        "files": FILES[1:],
+        "history": {
+            "currentId": "b",
+            "messages": {
+                "b": {"parentId": "a", "role": "assistant", "content": REASONED, "model": "qwen", "sources": [{}]},
+                "a": {"parentId": None, "role": "user", "content": "Moons?", "files": FILES, "timestamp": WHEN + 1},
+                "c": {"parentId": "a", "role": "assistant", "content": "", "error": {"content": "No model"}},
+                "d": {"parentId": "a", "role": "assistant", "output": [{"type": "message", "content": ["Three."]}]},
+            },
+        },
+    },
+}
+API = {
+    "name": "Moons",
+    "createdAt": WHEN * 1000,
+    "systemPrompt": "Be brief.",
+    "tools": [{"type": "function"}],
+    "messages": [
+        {
+            "role": "user",
+            "content": [{"type": "text", "text": {"value": "Moons?", "annotations": []}}],
+            "images": ["x"],
+        },
+        {"role": "assistant", "content": None, "function_call": {"name": "moons", "arguments": '{"of": 4}'}},
+        {"role": "assistant", "content": "<think>Count them.</think>Two.", "rating": 5},
+    ],
+}
+SAMPLES = {"chatgpt": CHATGPT, "lm_studio": LM_STUDIO, "open_webui": OPEN_WEBUI, "api": API}
+
+
+def zipped(files):
+    data = io.BytesIO()
+    with zipfile.ZipFile(data, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, json.dumps(content))
+    return data.getvalue()
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_title_date_and_system_prompt_are_kept_and_a_picture_is_counted(store, take, name):
+    assert take([SAMPLES[name]]).left_out[NOT_TEXT] == 1
+    (chat,) = store.chats()
+    assert (chat.title, int(chat.created), chat.system_prompt) == ("Moons", WHEN, "Be brief.")
+
+
+@pytest.mark.parametrize(("name", "text", "model"), [("chatgpt", "Two. [a](b)", "o3"), ("lm_studio", "Two.", "qwen")])
+def test_the_chosen_branch_is_current_and_the_other_keeps_its_tool_call(store, take, name, text, model):
+    result = take(SAMPLES[name])
+    question, reply = store.branch(*result.chat_ids)
+    assert (question.content, reply.content, reply.thought, reply.model) == ("Moons?", text, "Count them.", model)
+    assert result.left_out.total() == 1
+    (other,) = set(reply.siblings) - {reply.id}
+    store.select(other)
+    _, call, output, last = store.branch(*result.chat_ids)
+    assert (call.calls, output.role, output.content) == (['python({"input": "1+1"})'], "tool", "2")
+    assert output.extra["tool_call_id"] == call.extra["tool_calls"][0]["id"]
+    assert (last.content, last.status) == ("It is", Status.STOPPED)
+
+
+def test_lm_studios_settings_pin_and_half_typed_message_are_kept(store, take):
+    chat = store.chat(*take(LM_STUDIO).chat_ids)
+    assert (chat.settings, chat.pinned, store.unsent(chat.id).text) == (Settings(top_p=0.5), True, "half typ")
+
+
+def test_open_webuis_branches_files_and_thoughts_are_kept_and_the_rest_is_reported(store, take):
+    result = take([OPEN_WEBUI])
+    question, reply = store.branch(*result.chat_ids)
+    assert (question.attachments, question.created) == ((Attachment("a.txt", "Phobos"),), WHEN + 1)
+    assert (reply.content, reply.thought, reply.model) == ("Two.", "Count & see.", "qwen")
+    assert [(m.content, m.error) for m in map(store.message, reply.siblings[1:])] == [("", "No model"), ("Three.", "")]
+    assert store.chats()[0].settings == Settings(repetition_penalty=1.2)
+    assert set(result.left_out) == {NOT_TEXT, "citations", 'the setting "mirostat"', 'the field "tags"'}
+
+
+def test_older_forms_of_openais_api_are_kept_and_unknown_fields_are_reported(store, take):
+    result = take(API)
+    question, call, reply = store.branch(*result.chat_ids)
+    assert (question.content, call.calls) == ("Moons?", ['moons({"of": 4})'])
+    assert (reply.content, reply.thought) == ("Two.", "Count them.")
+    assert result.summary.endswith('not text: 1; the field "rating": 1; the field "tools": 1.')
+
+
+def test_a_zip_gives_the_chats_of_all_its_parts(store, take):
+    parts = {f"x/conversations-00{n}.json": [CHATGPT | {"title": str(n)}] for n in range(2)}
+    take(zipped({**parts, "x/user.json": {}, "__MACOSX/x/._conversations-000.json": 0}))
+    assert [chat.title for chat in store.chats()] == ["0", "1"]
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        (zipped({"conversations.json": " " * 10**6}), "Unpacked, its chats are larger"),
+        (zipped({"chat.html": ""}), "no conversations.json"),
+        (zipped({"conversations.json": [CHATGPT]}).replace(b"PK\3\4", b"PK\0\0"), "damaged"),
+        ({"mapping": {"a": {"parent": "b"}, "b": {"parent": "a"}}}, "their own ancestors"),
+        ({"mapping": {"a": {"message": {"author": {}}}}}, "Node a: message.author.role must be text"),
+        ({"messages": [{"versions": [{"role": "cat"}]}]}, r"\[0\].versions\[0\].role must be one of"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_bad_export_is_refused_by_its_cause(take, monkeypatch, content, cause):
+    monkeypatch.setattr(importing, "MAX_UNPACKED", 10**5)
+    with pytest.raises(DraftlightError, match=cause):
+        take(content)
+
+
+def test_a_repeat_completes_an_interrupted_import_and_adds_nothing_twice(store, take, monkeypatch):
+    chats, insert, calls = [[{"role": "user", "content": str(n % 40)}] for n in range(50)], importing._insert_all, []
+
+    def once(connection, chats):
+        calls.append(chats)
+        if len(calls) == 2:
+            raise StoreError("The disk is full.")
+        return insert(connection, chats)
+
+    monkeypatch.setattr(importing, "_insert_all", once)
+    with pytest.raises(StoreError, match="Only 20 of 50"):
+        take(chats)
+    store.add_message(store.chats()[0].id, None, "Used since")
+    assert take(chats).summary == "Imported 30 chats. Skipped 20 that you already have."
+    assert len(store.chats()) == 50
+
+
+def places(value, path=()):
+    items = value.items() if isinstance(value, dict) else enumerate(value) if isinstance(value, list) else ()
+    return [found for key, inner in items for found in [(*path, key), *places(inner, (*path, key))]]
+
+
+@settings(max_examples=500, derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+@given(st.sampled_from(places(SAMPLES)), st.sampled_from([None, True, -1, 10**400, "", "\ud800", [], [[]], [{}], {}]))
+def test_any_wrong_value_is_refused_or_gives_a_chat_that_can_be_exported(take, export, path, value):
+    samples = place = copy.deepcopy(SAMPLES)
+    for key in path[:-1]:
+        place = place[key]
+    place[path[-1]] = value
+    try:
+        chat_ids = take([samples[path[0]]]).chat_ids
+    except DraftlightError:
+        return
+    assert len(json.loads(export("json", chat_ids))["chats"]) == len(chat_ids)
