@@ -102,7 +102,8 @@ class Tuning:
         elif fixed.draft_max == 0:
             text += " No fixed setting beat plain decoding."
         else:
-            text += f" The best fixed setting is {fixed.name}: {self.describe(fixed)}."
+            text = f"No setting clearly beat Auto, with {best.drafter}: {self.describe(best)}."
+            text += f" Nearest came {fixed.name}: {self.describe(fixed)}."
         return f"{text} Plain decoding ran at {self.plain.speed:.1f} tokens/s."
 
     @property

@@ -15,6 +15,7 @@ from draftlight.measure.busy import LoadMeter
 from draftlight.measure.cells import Cell, Tuning
 from draftlight.measure.heats import Heat, Lap, results
 from draftlight.measure.questions import BUILT_IN, spread
+from draftlight.measure.saved import model_key
 from draftlight.measure.scaling import settled
 from draftlight.system.errors import CancelledError, DraftlightError, check_cancel
 from draftlight.trace.events import OnProgress, Progress
@@ -32,7 +33,7 @@ LENGTHS = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 16, 24, MAX_DRAFT)
 THRESHOLDS = tuple(step / 10 for step in range(10))
 TUNING_PROMPTS = 6
 _FEWEST_TOKENS, _ENOUGH_TOKENS, _MOST_TOKENS = 8, 32, 128
-_SURVEY_SHARE = 0.4
+_SURVEY_SHARE = 0.3
 _LAPS = 3
 _TOO_SLOW = "There was too little time to measure anything. Allow more seconds, or use shorter prompts."
 
@@ -78,7 +79,7 @@ def measure_cell(
     """
     if cell not in tuning.cells:
         raise DraftlightError("That cell is not part of this tuning.")
-    if (engine.info.model, engine.info.runner) != (tuning.model, tuning.runner):
+    if (model_key(engine.info.model), engine.info.runner) != (model_key(tuning.model), tuning.runner):
         raise DraftlightError(f"This map is of {tuning.model} on the {tuning.runner} runner. Load that, or tune again.")
     known = {_fingerprint(prompt): prompt for prompt in (*_built_in(), *prompts)}
     if not all(fingerprint in known for fingerprint, _ in tuning.heats):

@@ -85,8 +85,9 @@ def test_no_prediction_stands_above_all_measurements_and_a_range_holds_its_value
 def test_the_race_is_repeated_and_a_tie_is_called_a_tie():
     tuning = run(Timed(auto_length=3, slowness=0.005))
     assert tuning.verdict == (
-        "Best: Auto, with good + lookup: 2.50× measured (2.50–2.50 in 3 runs). The best fixed setting is draft length "
-        "3, threshold 0.00: 2.50× measured (2.50–2.50 in 3 runs), tied with Auto. Plain decoding ran at 200.0 tokens/s."
+        "No setting clearly beat Auto, with good + lookup: 2.50× measured (2.50–2.50 in 3 runs). "
+        "Nearest came draft length 3, threshold 0.00: 2.50× measured (2.50–2.50 in 3 runs), tied with Auto. "
+        "Plain decoding ran at 200.0 tokens/s."
     )
     assert len(run(Timed()).best.runs) >= 2
 

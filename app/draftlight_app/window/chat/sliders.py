@@ -7,6 +7,7 @@ from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSlider, QStyle, QWidget
 
 from draftlight import MAX_DRAFT, Trace
+from draftlight_app.window.kit.dense import Dense, dense_size
 from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import ElidedLabel, button, column, label, row, tip
@@ -18,6 +19,7 @@ from draftlight_app.window.state.session import Session
 AUTO = -1
 _HANDLE = 14
 """Its width in the style sheet."""
+_POINTER = 4
 _REPLIES_KEPT = 10
 
 
@@ -30,7 +32,7 @@ class Scale(QWidget):
         self.chosen: float | None = None
 
     def minimumSizeHint(self) -> QSize:
-        return QSize(0, round(theme().font_size * 1.25))
+        return QSize(0, _POINTER + round(dense_size() * 1.15))
 
     def sizeHint(self) -> QSize:
         return self.minimumSizeHint()
@@ -41,25 +43,21 @@ class Scale(QWidget):
 
     def paintEvent(self, event: QPaintEvent) -> None:
         font, colours = self.font(), theme().colours
-        font.setPointSizeF(max(0.75 * theme().font_size, 7))
+        font.setPointSizeF(max(0.75 * dense_size(), 7))
         with QPainter(self) as painter:
             painter.setRenderHint(QPainter.RenderHint.Antialiasing)
             painter.setFont(font)
             painter.setPen(QColor(colours.muted))
-            width = painter.fontMetrics().horizontalAdvance
-
-            def write(text: str, left: float) -> None:
-                painter.drawText(QRectF(left, 0, width(text) + 2, self.height()), Qt.AlignmentFlag.AlignVCenter, text)
-
-            x = None if self.chosen is None else self.x_of(self.chosen)
-            if x is None or x > width("Auto") + 5:
-                write("Auto", 0)
-            if x is not None:
-                text = "Auto's choice"
-                write(text, x + 7 if x + 7 + width(text) < self.width() else x - 7 - width(text))
-                painter.setPen(Qt.PenStyle.NoPen)
+            width, text = painter.fontMetrics().horizontalAdvance, "Auto's choice"
+            line = QRectF(self.rect()).adjusted(0, _POINTER, 0, 0)
+            painter.drawText(line, Qt.AlignmentFlag.AlignVCenter, "Auto")
+            if self.chosen is not None:
+                x = self.x_of(self.chosen)
+                left = max(width("Auto  "), min(x - width(text) / 2, self.width() - width(text)))
+                painter.setPen(QColor(colours.accent))
+                painter.drawText(line.translated(left, 0), Qt.AlignmentFlag.AlignVCenter, text)
                 painter.setBrush(QColor(colours.accent))
-                painter.drawPolygon([QPointF(x, 0), QPointF(x + 4, 7), QPointF(x - 4, 7)])
+                painter.drawPolygon([QPointF(x, 0.5), QPointF(x + 3, _POINTER + 0.5), QPointF(x - 3, _POINTER + 0.5)])
 
 
 class AutoSlider(QWidget):
@@ -133,15 +131,16 @@ class Sliders(QWidget):
         self.threshold.moved.connect(
             lambda position: session.drafting.change({"draft_p_min": None if position is None else position / 100})
         )
-        self.others, self.again = label(role="muted", wrap=True), button("Run again with the same seed", "flat")
+        self.others, self.again = label(role="muted", wrap=True), button("Run again with the same seed")
         self.others.setToolTip(tip("Draft settings that have no slider. They are in the chat's settings."))
         self.again.setToolTip(tip(FIGURES["run_again"]))
         self.again.clicked.connect(self.run_again)
         both = row(spacing=18, margins=(10, 0, 4, 0))
         for slider in (self.length, self.threshold):
             both.addWidget(slider, 1)
-        self.others.setContentsMargins(7, 0, 0, 0)
-        self.setLayout(column(both, flow(self.again, self.others, margins=(3, 0, 0, 0)), spacing=0))
+        self.again.setStyleSheet("QPushButton { padding: 1px 8px; }")
+        self.setLayout(column(both, flow(self.again, self.others, spacing=10, margins=(10, 2, 0, 0)), spacing=0))
+        Dense(self)
         session.drafting.changed.connect(self.refresh)
         session.shown_changed.connect(self.refresh)
         session.loader.changed.connect(self.refresh)
@@ -190,6 +189,7 @@ class FiguresLine(QWidget):
             widget.setMinimumWidth(1)
         self.setLayout(flow(*self.labels.values(), spacing=16, margins=(10, 0, 0, 0)))
         self.setAccessibleName("Figures of the reply")
+        Dense(self)
         session.shown_changed.connect(self.refresh)
         self.refresh()
 

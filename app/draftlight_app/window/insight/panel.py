@@ -19,6 +19,7 @@ from draftlight_app.window.insight.replay.page import ReplayPage
 from draftlight_app.window.insight.runs.page import RunsPage
 from draftlight_app.window.insight.throttle import Throttle
 from draftlight_app.window.insight.tuner.page import TunerPage
+from draftlight_app.window.kit.dense import Dense
 from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.widgets import button, column, frame, row
 from draftlight_app.window.state.marks import Place
@@ -67,6 +68,7 @@ class InsightPanel(QWidget):
         self.stack.currentChanged.connect(self._draw)
         bar = frame("bar")  # A tab bar would hide its last tabs where these wrap.
         bar.setLayout(row(flow(*self.tabs.buttons(), spacing=0), self._export, spacing=0, margins=(5, 4, 2, 4)))
+        Dense(bar)
         self.setLayout(column(bar, self.stack, spacing=0))
         self.setFocusProxy(self.tabs.button(0))
 

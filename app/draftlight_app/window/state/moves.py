@@ -54,7 +54,12 @@ def unusual(values: Values) -> list[str]:
 def changes(old: Values, new: Values) -> list[str]:
     """Such as "draft length 4 → 2", for each of `new` that differs."""
     changed = [name for name in _NAMES if name in new and new[name] != old[name]]
-    return [f"{_NAMES[name]} {setting(old[name])} → {setting(new[name])}" for name in changed]
+    return [f"{_NAMES[name]} {_written(name, old[name])} → {_written(name, new[name])}" for name in changed]
+
+
+def _written(name: str, value: object) -> str:
+    """As the slider shows it."""
+    return "off" if (name, value) == ("draft_max", 0) else setting(value)
 
 
 def auto_choices(trace: Trace | None) -> tuple[float | None, float | None]:

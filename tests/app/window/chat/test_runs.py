@@ -36,7 +36,7 @@ async def test_runs_with_the_same_seed_collect_their_settings_and_speeds(app):
     ]
     page.table.selectRow(1)
     click(page, "Use these settings")
-    assert (drafting.values["draft_max"], page.note.text()) == (6, "Changed: draft length 0 → 6.")
+    assert (drafting.values["draft_max"], page.note.text()) == (6, "Changed: draft length off → 6.")
 
 
 async def test_settings_and_charts_are_open_together_and_stay_so(app):

@@ -66,11 +66,12 @@ class PositionChart(_Chart):
         shares, colours = self.series.trace.figures.acceptance_by_position, theme().colours
         fill, end = blend(colours.window, colours.accepted, 0.7), max(len(shares), 4)
         self.bars.setOpts(x=np.arange(len(shares)) + 1, height=shares, width=0.7, brush=fill)
+        ticks = max(round(self.area.width() / (2 * self.type_size)), 4)
         roomy = self.area.width() / end >= 3 * self.type_size
         self.notes = [
             Note(at + 1, share, percent(share), colours.text, ABOVE) for at, share in enumerate(shares) if roomy
         ]
-        self.frame((0.5, end + 0.5), (0, 1.15), even_ticks(0.5, end + 0.5, 16, 1), _SHARES)
+        self.frame((0.5, end + 0.5), (0, 1.15), even_ticks(0.5, end + 0.5, ticks, 1), _SHARES)
 
     def describe(self, x: float, y: float) -> str:
         figures, at = self.series.trace.figures, round(x) - 1

@@ -11,6 +11,7 @@ from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QHelpEvent, QPainter, QPaintEvent, QPen, QResizeEvent
 from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
+from draftlight_app.window.kit.dense import dense_size
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import tip
 
@@ -161,7 +162,7 @@ class Plot(QWidget):
         self._axes[0].setHeight(6 + line * (1.9 if self.titles[0] else 1))
         self._axes[1].setWidth(line * 3)
         # A height that followed the width would bring a scroll bar, which changes the width.
-        self.setMinimumHeight(round(min(theme().font_size, 14) * 1.5 * self.LEAST_LINES))
+        self.setMinimumHeight(round(dense_size() * 1.5 * self.LEAST_LINES))
 
     def _restyle(self) -> None:
         self._style_axes()

@@ -7,8 +7,11 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QResizeEvent
 from PySide6.QtWidgets import QHeaderView, QTableWidget, QTableWidgetItem
 
+from draftlight_app.window.kit.dense import Dense
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import tip
+
+_PADDING = 6
 
 
 class Row(NamedTuple):
@@ -30,10 +33,9 @@ class Table(QTableWidget):
         self.setSelectionBehavior(self.SelectionBehavior.SelectRows)
         self.setSelectionMode(self.SelectionMode.SingleSelection)
         self.setVerticalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        self.setTextElideMode(Qt.TextElideMode.ElideNone)
         self.setTabKeyNavigation(False)
-        self.setShowGrid(False)
         self.setStyleSheet("QTableView { outline: 0; }")
+        Dense(self)
         self.verticalHeader().hide()
         header = self.horizontalHeader()
         header.setDefaultAlignment(Qt.AlignmentFlag.AlignLeft)
@@ -68,6 +70,7 @@ class Table(QTableWidget):
             self.picked.emit(self.selectedItems()[0].row())
 
     def _fit(self) -> None:
-        self.resizeRowsToContents()
+        for row in range(self.rowCount()):
+            self.setRowHeight(row, self.sizeHintForRow(row) + _PADDING)
         header = self.horizontalHeader().sizeHint().height()
         self.setFixedHeight(header + self.verticalHeader().length() + 2 * self.frameWidth())

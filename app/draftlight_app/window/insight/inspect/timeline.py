@@ -81,10 +81,12 @@ class RoundBars(Plot):
         self.moves.setData(np.repeat(moved, 2), np.tile([0.0, top], len(moved)), pen=dotted, connect="pairs")
         self.notes = []
         if self.area.width() / self.span >= self.type_size:
-            self.notes = [
-                Note(bar + 1, top, f"{series.tokens[bar]:.0f}", colours.text, BELOW, bar == self.current)
-                for bar in bars.tolist()
-            ]
+            tight = self.area.width() / self.span < 1.8 * self.type_size
+            for bar in bars.tolist():
+                # Numbers of two digits would run into their neighbours, so every other one stands a line lower.
+                lower = tight and bar % 2 and series.tokens[max(bar - 1, 0) : bar + 2].max() >= 10
+                text, side = f"{series.tokens[bar]:.0f}", BELOW + 2 * bool(lower)
+                self.notes.append(Note(bar + 1, top, text, colours.text, side, bar == self.current))
         low, high = self.first + 0.5, self.first + self.span + 0.5
         self.frame((low, high), (0, top), even_ticks(low, high, 7, 1), even_ticks(0, top * 0.95, 5))
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from PySide6.QtGui import QRegularExpressionValidator, QShowEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QWidget
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QSizePolicy, QWidget
 
 from draftlight import MAX_DRAFT, DraftlightError, Settings
 from draftlight.measure import LoadMeter, presets
@@ -24,7 +24,7 @@ from draftlight_app.window.state.definitions import count, decimal
 from draftlight_app.window.state.moves import USUAL
 from draftlight_app.worker import Worker
 
-_PLAIN, _SLIDERS, _CUSTOM = "Plain", "The sliders", "Custom"
+_PLAIN, _SLIDERS, _CUSTOM = "Plain", "Sliders", "Custom"
 _RUNS = {"3 runs": 3, "5 runs": 5, "1 run": 1}
 _RACES_KEPT = 20
 _HINT = (
@@ -93,7 +93,7 @@ class RacePage(QWidget):
         self.limit.setSuffix(" tokens")
         self.limit.setAccessibleName("Most tokens in each lane")
         self.limit.setToolTip(tip("Each lane stops after so many tokens."))
-        self.runs, self.seed = QComboBox(), QLineEdit(placeholderText="Seed")
+        self.runs, self.seed = QComboBox(), QLineEdit(placeholderText="New")
         self.runs.addItems(list(_RUNS))
         self.runs.setAccessibleName("Runs of each lane")
         self.runs.setToolTip(tip("One run can be far off. Several give a range."))
@@ -113,10 +113,16 @@ class RacePage(QWidget):
         self.enlarge = IconButton("ph.projector-screen", "Open in large type")
         self.enlarge.clicked.connect(self._open_large)
         self.view.controls.addWidget(self.enlarge)
+        seed = QWidget()
+        seed.setLayout(fields := row(label("Seed", "muted"), self.seed))
+        fields.setStretch(1, 1)
+        self.seed.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
+        self.seed.setMinimumWidth(90)
+        seed.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Fixed)
         layout = column(
-            self.prompt,
+            row(self.prompt, self.job.button),
             row(*self.forms, spacing=12),
-            flow(self.limit, self.runs, self.seed, self.job.button),
+            flow(self.limit, self.runs, seed),
             self.job,
             self.view,
             self.history,

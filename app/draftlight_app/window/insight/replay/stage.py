@@ -99,6 +99,8 @@ class Stage(QWidget):
     def _paint_phases(self, painter: QPainter, font: QFont, height: float) -> None:
         colours, width = theme().colours, self.width() / len(Phase)
         painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+        font = QFont(font)
+        font.setPointSizeF(max(min(font.pointSizeF(), width / 8), 1))  # The longest name is about 8 times as wide.
         for number, phase in enumerate(Phase):
             area, now = QRectF(number * (width + 1), 0, width - 2, height), phase is self._phase
             painter.setPen(Qt.PenStyle.NoPen)

@@ -72,7 +72,7 @@ class TunerPage(QWidget):
 
     def show_settings(self, settings: Settings) -> None:
         if (info := self._worker.info) is not None:
-            self.results.map.show_settings(info.draft, settings)
+            self.results.show_settings(info.draft, settings)
 
     def start(self) -> None:
         prompts, settings = self._questions() if self.source.currentIndex() == 1 else [], self._context()[1]

@@ -3,6 +3,7 @@
 from PySide6.QtCore import Signal
 from PySide6.QtWidgets import QWidget
 
+from draftlight import Settings
 from draftlight.measure import Cell, LoadMeter, Tuning
 from draftlight_app.window.insight.common.parts import KeyEntry, key_row, paragraph
 from draftlight_app.window.insight.common.plot import blend
@@ -22,6 +23,8 @@ class Results(QWidget):
         super().__init__()
         self.tuning: Tuning | None = None
         self._grids: list[list[Cell]] = []
+        self._applied = False
+        """The caption lists what a click has changed, and must outlast that change."""
         self.best, self.busy, self.about = paragraph(1), paragraph(1, "warning"), paragraph(1, "muted")
         self.best.setToolTip(tip(f"{FIGURES['tuner_speedup']} {FIGURES['measured']}"))
         self.busy.setText(LoadMeter.WARNING)
@@ -69,6 +72,11 @@ class Results(QWidget):
         self.drafters.show_rows([_row(tuning, _top(cells)) for cells in self._grids], number)
         self._show_grid(number, shown)
 
+    def show_settings(self, draft: str | None, settings: Settings) -> None:
+        self.map.show_settings(draft, settings)
+        if not self._applied and (cell := self.map.current) is not None:
+            self._describe(cell)
+
     def _show_grid(self, number: int, wanted: Cell | None = None) -> None:
         if self.tuning is not None:
             cells = self._grids[number]
@@ -77,12 +85,13 @@ class Results(QWidget):
             self._describe(start)
 
     def _describe(self, cell: Cell) -> None:
+        self._applied = False
         if self.tuning is not None:
             self.caption.setText(f"{describe_cell(self.tuning, cell)} {self.map.offer(cell)}")
 
     def _choose(self, cell: Cell) -> None:
         if self.tuning is not None:
-            changed = self.map.changes(cell)
+            changed, self._applied = self.map.changes(cell), True
             done = f"Applied: {changed}." if changed else "It is in use already."
             self.caption.setText(f"{describe_cell(self.tuning, cell)} {done}")
             self.chosen.emit(cell)
