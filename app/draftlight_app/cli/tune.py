@@ -22,6 +22,7 @@ _LEAST_SECONDS = 45
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--prompts", type=Path, metavar="FILE", help="prompts like your own, in a file as for `bench`")
+    flags.add_encoding_flag(parser)
     add("--compare", action="append", default=[], metavar="DRAFT", help="try this draft model too; may be repeated")
     add("--seconds", type=flags.whole(1), metavar="N", help="how long to measure (default: all within 3 minutes)")
     add(
@@ -40,7 +41,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = flags.given_settings(args)
-    questions = measure.spread(read_prompts(args.prompts), measure.TUNING_PROMPTS) if args.prompts else []
+    questions = (
+        measure.spread(read_prompts(args.prompts, args.encoding), measure.TUNING_PROMPTS) if args.prompts else []
+    )
     request = pair.load_request(args)
     if args.forget:
         measure.delete_preset(request.model, request.draft, measure.TUNED)
@@ -114,7 +117,7 @@ def _print(tuning: Tuning, vllm: dict[str, Any] | None, llama: list[str]) -> Non
     ranking = sorted([tuning.auto, tuning.plain, *fixed], key=lambda cell: (-(cell.measured or 0), -cell.speed))
     terminal.print_table(
         f"The settings that raced, and the best of {len(tuning.cells)} settings for each drafter",
-        ["drafter", "length", "threshold", "tokens/s", "over plain", "measured range", "against Auto"],
+        ["drafter", "length", "threshold", "tokens/s", "over plain", "range", "against Auto"],
         [row(cell) for cell in ranking],
     )
     lines = ["", *tuning.notices, *[measure.LoadMeter.WARNING] * tuning.busy, tuning.verdict, ""]

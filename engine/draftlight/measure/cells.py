@@ -103,7 +103,7 @@ class Tuning:
             text += " No fixed setting beat plain decoding."
         else:
             text = f"No setting clearly beat Auto, with {best.drafter}: {self.describe(best)}."
-            text += f" Nearest came {fixed.name}: {self.describe(fixed)}."
+            text += f" The closest was {fixed.name}: {self.describe(fixed)}."
         return f"{text} Plain decoding ran at {self.plain.speed:.1f} tokens/s."
 
     @property

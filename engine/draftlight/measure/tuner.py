@@ -232,7 +232,8 @@ class _Search:
         lap: Lap = []
         cost, start = len(cells) * self.engine.pass_seconds(1), self.spent
         whole = 0.95 * self.seconds - start
-        laps = _LAPS if whole >= _LAPS * TUNING_PROMPTS * _ENOUGH_TOKENS * cost else 2
+        # In a short search two laps must do. The half lap that is left over lets the machine slow down in the second.
+        laps = _LAPS if whole >= _LAPS * TUNING_PROMPTS * _ENOUGH_TOKENS * cost else 2.5
         for done, prompt in enumerate(itertools.islice(itertools.cycle(prompts), TUNING_PROMPTS)):
             left = start + whole / laps - self.spent
             tokens = self._tokens(left, cost, TUNING_PROMPTS - done)

@@ -4,7 +4,7 @@ import threading
 
 import pytest
 
-from draftlight import CancelledError, DraftlightError
+from draftlight import CancelledError, DraftlightError, Settings
 from draftlight.measure import Cell, llama_server_flags, measure_cell, tune, vllm_config
 from support.timed import Timed
 
@@ -14,7 +14,7 @@ def run(engine, **options):
 
 
 def test_it_finds_and_confirms_the_length_worked_out_by_hand():
-    tuning = run(Timed())
+    tuning = run(Timed(), settings=Settings(max_tokens=32))
     assert (tuning.best.draft, tuning.best.draft_max) == ("good", 3)
     assert tuning.best.measured == pytest.approx(25, rel=0.02)  # Four tokens in 0.16 seconds.
     assert tuning.best.predicted == pytest.approx(25, rel=0.02)
@@ -64,7 +64,7 @@ def cell_of(tuning, length, draft="good"):
 
 
 def test_predictions_are_scaled_to_the_measurements_but_an_idle_drafter_stays_at_plain_speed():
-    tuning = run(Misjudged(lambda: 1.25))
+    tuning = run(Misjudged(lambda: 1.25), settings=Settings(max_tokens=32))
     assert (tuning.best.unscaled, tuning.gain(tuning.best)) == pytest.approx((2.5, 2.0), rel=0.02)
     assert tuning.best.predicted == pytest.approx(20, rel=0.02)
     assert tuning.gain(cell_of(tuning, 5)) == pytest.approx(4 / 2.0 / 1.25, rel=0.07)
@@ -86,7 +86,7 @@ def test_the_race_is_repeated_and_a_tie_is_called_a_tie():
     tuning = run(Timed(auto_length=3, slowness=0.005))
     assert tuning.verdict == (
         "No setting clearly beat Auto, with good + lookup: 2.50× measured (2.50–2.50 in 3 runs). "
-        "Nearest came draft length 3, threshold 0.00: 2.50× measured (2.50–2.50 in 3 runs), tied with Auto. "
+        "The closest was draft length 3, threshold 0.00: 2.50× measured (2.50–2.50 in 3 runs), tied with Auto. "
         "Plain decoding ran at 200.0 tokens/s."
     )
     assert len(run(Timed()).best.runs) >= 2

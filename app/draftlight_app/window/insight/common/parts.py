@@ -102,6 +102,9 @@ class KeyEntry(QWidget):
         metrics = QFontMetricsF(small_font())
         return QSize(round(metrics.horizontalAdvance(self._text)) + 19, round(metrics.height()) + 2)
 
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
+
     def paintEvent(self, event: QPaintEvent) -> None:
         colour, middle = QColor(self._colour(theme().colours)), self.height() / 2
         with QPainter(self) as painter:

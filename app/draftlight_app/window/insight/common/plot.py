@@ -8,7 +8,7 @@ import numpy as np
 import pyqtgraph as pg
 from numpy.typing import NDArray
 from PySide6.QtCore import QEvent, QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QHelpEvent, QPainter, QPaintEvent, QPen, QResizeEvent
+from PySide6.QtGui import QColor, QFont, QHelpEvent, QPainter, QPaintEvent, QPen, QResizeEvent, QShowEvent
 from PySide6.QtWidgets import QSizePolicy, QToolTip, QWidget
 
 from draftlight_app.window.kit.dense import dense_size
@@ -100,7 +100,7 @@ class Plot(QWidget):
     @property
     def type_size(self) -> int:
         """The theme's, as far as the plot is wide enough for it."""
-        return min(theme().font_size, max(self.width() // self.PIXELS_A_POINT + 2, 9))
+        return min(theme().font_size, max(self.width() // self.PIXELS_A_POINT + 2, 10))
 
     def draw(self) -> None:
         """Give every item its data and the theme's colours."""
@@ -152,6 +152,9 @@ class Plot(QWidget):
         self._view.resize(self.size())
         self._overlay.resize(self.size())
         self._restyle()
+
+    def showEvent(self, event: QShowEvent) -> None:
+        self.draw()  # While it was hidden, the part inside the axes had no size to place labels by.
 
     def _style_axes(self) -> None:
         colours, line = theme().colours, self.type_size * 1.5

@@ -160,7 +160,7 @@ class RacePage(QWidget):
             self.job.say("Type a prompt, or send a message in the chat first.", "error")
             return
         if not self.seed.text():
-            self.seed.setText(str(secrets.randbits(20) if settings.seed is None else settings.seed))
+            self.seed.setText(str(secrets.randbelow(10_000) if settings.seed is None else settings.seed))
         try:
             settings = replace(settings, max_tokens=self.limit.value(), top_choices=0, seed=int(self.seed.text()))
         except DraftlightError as error:

@@ -15,7 +15,8 @@ from draftlight_app.window.insight.common.series import Series
 from draftlight_app.window.insight.inspect.page import InspectPage
 from draftlight_app.window.insight.replay.playback import Phase
 from draftlight_app.window.insight.replay.view import ReplayView
-from draftlight_app.window.kit.widgets import IconButton, row
+from draftlight_app.window.kit.theme import reading_font
+from draftlight_app.window.kit.widgets import IconButton, column, row
 from draftlight_app.window.reading.legend import Legend
 from draftlight_app.window.state.marks import Mark, Place
 from draftlight_app.window.state.token_facts import telling_place
@@ -23,7 +24,7 @@ from draftlight_app.window.state.token_facts import telling_place
 __all__ = ["SAMPLE", "LargeWindow", "ReplayView", "ReplayWindow", "sample_trace"]
 
 SAMPLE = Path(draftlight_resources.__file__).parent / "sample_trace.json"
-_USUAL_HEIGHT, _USUAL_SCALE = 680, 1.8
+_USUAL_HEIGHT, _USUAL_POINTS = 680, 20
 
 
 def sample_trace() -> Trace:
@@ -48,7 +49,9 @@ class LargeWindow(QWidget):
         raise NotImplementedError
 
     def resizeEvent(self, event: QResizeEvent) -> None:
-        self.set_scale(max(1.0, round(5 * _USUAL_SCALE * self.height() / _USUAL_HEIGHT) / 5))
+        # The size of the type follows from the height alone: a large text size on top of it would not fit.
+        points = max(2 * round(_USUAL_POINTS * self.height() / _USUAL_HEIGHT / 2), 10)
+        self.set_scale(points / reading_font().pointSizeF())
 
     def _toggle_full_screen(self) -> None:
         self.showNormal() if self.isFullScreen() else self.showFullScreen()
@@ -63,7 +66,7 @@ class ReplayWindow(LargeWindow):
         self._series = Series(trace)
         self._place: Place | None = None
         self.details = QTabWidget()
-        self.details.setFixedWidth(420)
+        self.details.setFixedWidth(400)
         self.details.addTab(scrolled(self.inspect), "Inspect")
         self.details.addTab(scrolled(self.charts), "Charts")
         self.details.setCornerWidget(ExportButton(lambda: trace))
@@ -71,11 +74,9 @@ class ReplayWindow(LargeWindow):
         legend.show_marks([mark for mark in Mark if trace.lenient or mark is not Mark.TOLERATED])
         fold = IconButton("ph.chart-bar", "Show or hide the details (D)")
         fold.clicked.connect(self._fold)
-        self.view.controls.addWidget(legend)
-        self.view.controls.addStretch(1)
         self.view.controls.addWidget(fold)
         self.view.controls.addWidget(self.full_screen)
-        self.setLayout(row(self.view, self.details, spacing=16, margins=(24, 12, 8, 12)))
+        self.setLayout(column(row(self.view, self.details, spacing=16), row(legend, None), margins=(24, 12, 8, 6)))
         self.view.moved.connect(self._follow)
         self.view.text.hovered.connect(self._hover)
         self.view.text.selected.connect(self._select)
