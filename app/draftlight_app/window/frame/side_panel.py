@@ -106,6 +106,7 @@ class SidePanel(QSplitter):
         if "settings" in pages and self.settings is None:
             self.settings = SettingsPanel(self._session)
             self.insertWidget(0, self.settings)
+            self.settings.hide()
         if "insight" in pages:
             self.with_insight(lambda _: self._arrange())
         self._arrange()
@@ -113,10 +114,11 @@ class SidePanel(QSplitter):
         self.changed.emit()
 
     def _arrange(self) -> None:
+        """The room is shared out anew only when a page opens or shuts, so that a drag of the handle lasts."""
         for name, widget in zip(_PAGES, (self.settings, self.insight), strict=True):
-            if widget is not None:
+            if widget is not None and widget.isHidden() == (name in self.pages):
                 widget.setVisible(name in self.pages)
-        self.setSizes([1000, 1000 if self.orientation() is Qt.Orientation.Horizontal else 2000])
+                self.setSizes([1000, 1000 if self.orientation() is Qt.Orientation.Horizontal else 2000])
 
     def _versions(self) -> list[Trace]:
         session = self._session
