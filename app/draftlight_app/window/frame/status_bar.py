@@ -43,4 +43,5 @@ class StatusBar(QStatusBar):
         trace = self._session.shown_trace
         lenient = self._session.drafting.values["leniency"] or (trace is not None and trace.lenient)
         absent = {Mark.TOLERATED: not lenient, Mark.DISCARDED: self._view is View.MARKS}
-        self.legend.show_marks([mark for mark in Mark if self._view is not View.TEXT and not absent.get(mark)])
+        marks = [mark for mark in Mark if self._view is not View.TEXT and not absent.get(mark)]
+        self.legend.show_marks(marks, light=self._view is View.MARKS)

@@ -10,22 +10,27 @@ from draftlight_app.window.kit.widgets import row, tip
 from draftlight_app.window.state.marks import MEANINGS, Look, Mark
 
 _Line = QTextCharFormat.UnderlineStyle
+_LARGEST = 14
+"""Points. Beyond, the legend would fill a small window's status bar."""
 _LOOKUP = "A dashed line: the guess was looked up in earlier text, and did not come from the draft model."
 
 
-def tint(name: str, alpha: float) -> QColor:
+def _tint(name: str, alpha: float) -> QColor:
     colour = QColor(getattr(theme().colours, name))
     colour.setAlphaF(alpha)
     return colour
 
 
-def mark_format(mark: Mark, lookup: bool = False) -> QTextCharFormat:
-    """To be merged over the text's own format. Tokens of the reply keep their ink, so highlighted code stays so."""
+def mark_format(mark: Mark, lookup: bool = False, *, light: bool = False) -> QTextCharFormat:
+    """To be merged over the text's own format. Tokens of the reply keep their ink, so highlighted code stays so.
+
+    `light` is for prose that is read at length: lines alone, with no tint behind the two common marks.
+    """
     colours, style = theme().colours, QTextCharFormat()
-    if mark is Mark.ACCEPTED:  # Most of a reply has this mark, so it is the faintest.
-        style.setBackground(tint("lookup_fill" if lookup else "accepted_fill", 0.55))
+    if mark is Mark.ACCEPTED:
+        style.setBackground(_tint("lookup_fill" if lookup else "accepted_fill", 0.7))
         style.setUnderlineStyle(_Line.SingleUnderline)
-        style.setUnderlineColor(tint("accepted", 0.35))
+        style.setUnderlineColor(_tint("accepted", 0.6 if light else 0.3))
     elif mark is Mark.TOLERATED:
         style.setBackground(QColor(colours.tolerated_fill))
         style.setUnderlineStyle(_Line.WaveUnderline)
@@ -44,7 +49,9 @@ def mark_format(mark: Mark, lookup: bool = False) -> QTextCharFormat:
         style.setFontItalic(True)
     if lookup and mark is not Mark.TOLERATED:
         style.setUnderlineStyle(_Line.DashUnderline)
-        style.setUnderlineColor(tint("lookup", 0.7))
+        style.setUnderlineColor(_tint("lookup", 0.8))
+    if light and mark is not Mark.TOLERATED:
+        style.clearBackground()
     return style
 
 
@@ -53,7 +60,7 @@ class _Sample(QWidget):
 
     def __init__(self, name: str, look: Look, meaning: str) -> None:
         super().__init__()
-        self._name, self._look = name, look
+        self._name, self._look, self._light = name, look, False
         self._text = QTextDocument(self)
         self._text.setDocumentMargin(1)
         self.setAccessibleName(f"{name}: {meaning}")
@@ -61,11 +68,16 @@ class _Sample(QWidget):
         self._write()
         theme().changed.connect(self._write)
 
+    def set_light(self, light: bool) -> None:
+        if light != self._light:
+            self._light = light
+            self._write()
+
     def _write(self) -> None:
         style = QTextCharFormat()
-        style.setFontPointSize(theme().font_size - 1)
+        style.setFontPointSize(min(theme().font_size - 1, _LARGEST))
         style.setForeground(QColor(theme().colours.text))
-        style.merge(mark_format(*self._look))
+        style.merge(mark_format(*self._look, light=self._light))
         self._text.clear()
         QTextCursor(self._text).insertText(self._name, style)
         self.setFixedSize(self._text.size().toSize())
@@ -85,7 +97,9 @@ class Legend(QWidget):
         accepted, *others = self._samples.values()
         self.setLayout(row(accepted, self._lookup, *others, spacing=7))
 
-    def show_marks(self, marks: Collection[Mark]) -> None:
+    def show_marks(self, marks: Collection[Mark], light: bool = False) -> None:
+        for sample in (self._lookup, *self._samples.values()):
+            sample.set_light(light)
         self._lookup.setVisible(Mark.ACCEPTED in marks)
         for mark, sample in self._samples.items():
             sample.setVisible(mark in marks)

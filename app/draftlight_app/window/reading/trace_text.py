@@ -27,6 +27,8 @@ from draftlight_app.window.state.matches import folded
 
 COPY_AS = QTextFormat.Property.UserProperty.value + 1
 """What a copy holds in place of characters with this property: nothing for a guess, TeX for a formula."""
+WAITING_MILLISECONDS = 50
+"""Between two looks at a formula or a lexer that is being prepared."""
 GAP = "\u00a0"
 """Between a guess and its correction, which it keeps on one line."""
 _SCROLL_KEYS = (Qt.Key.Key_Up, Qt.Key.Key_Down, Qt.Key.Key_PageUp, Qt.Key.Key_PageDown, Qt.Key.Key_Home, Qt.Key.Key_End)
@@ -95,7 +97,7 @@ class TraceText(QTextEdit):
 
     def finish(self) -> None:
         """Write the rest now, but for what waits on a formula."""
-        while self.unfinished and self._later.interval() == 0:
+        while self.unfinished and self._later.interval() < WAITING_MILLISECONDS:
             self.refresh()
 
     def code_blocks(self) -> list[str]:

@@ -122,7 +122,7 @@ class MarkedText:
         self._thought = thought
         self._rounds = 0
         self._ends: list[int] = []
-        self._places: list[Place] = []
+        self._tokens: list[tuple[Place, Look]] = []
         self._unplaced: deque[tuple[int, Place]] = deque()
         """Rejected guesses, by their position in the reply, whose corrections have no text yet."""
         self._ours = not thought
@@ -143,7 +143,7 @@ class MarkedText:
                     new.append(span.text)
                     end += len(span.text)
                     self._ends.append(end)
-                    self._places.append(place_of(self.trace, span.position))
+                    self._tokens.append((place := place_of(self.trace, span.position), look_of(self.trace, place)))
         if self.trace.finished is not None:
             self._place_rejections(inf, end)
         self._rounds = len(self.trace.rounds)
@@ -155,12 +155,12 @@ class MarkedText:
             if self._ours:
                 self.rejections.append(Rejection(offset, place))
 
-    def cut(self, start: int, end: int) -> Iterator[tuple[int, int, Place | None]]:
+    def cut(self, start: int, end: int) -> Iterator[tuple[int, int, Place | None, Look]]:
         """The characters from `start` to `end`, token by token."""
         number = bisect_right(self._ends, start)
         while start < end and number < len(self._ends):
             stop = min(end, self._ends[number])
-            yield start, stop, self._places[number]
+            yield start, stop, *self._tokens[number]
             start, number = stop, number + 1
         if start < end:
-            yield start, end, None
+            yield start, end, None, PLAIN

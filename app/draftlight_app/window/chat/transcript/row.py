@@ -19,7 +19,10 @@ Text = TypeVar("Text", bound=TraceText)
 def fit_text(view: TraceText, width: int) -> None:
     if view.lineWrapColumnOrWidth() != width:
         view.setLineWrapColumnOrWidth(width)
-    view.setFixedSize(width, ceil(view.document().size().height()) + 2)
+    size, policy = view.document().size(), Qt.ScrollBarPolicy
+    wide = size.width() > width + 1  # A table whose columns cannot get narrower.
+    view.setHorizontalScrollBarPolicy(policy.ScrollBarAlwaysOn if wide else policy.ScrollBarAlwaysOff)
+    view.setFixedSize(width, ceil(size.height()) + 2 + wide * view.horizontalScrollBar().sizeHint().height())
 
 
 class Row(QWidget):

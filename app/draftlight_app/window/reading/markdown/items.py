@@ -34,6 +34,7 @@ class Indent(NamedTuple):
 
 
 Kind = Literal["text", "h1", "h2", "h3", "h4", "h5", "h6", "display", "rule", "code_head", "code", "code_foot"]
+Follows = Literal["paragraph", "line", "word"]
 
 
 class Line(NamedTuple):
@@ -42,7 +43,7 @@ class Line(NamedTuple):
     indent: Indent = Indent()
     marker: str = ""
     """A list item's bullet or number, or a code block's language."""
-    follows: Literal["paragraph", "line", "word"] = "paragraph"
+    follows: Follows = "paragraph"
     """What ended just before: a line of the same paragraph, or a word of a line too long to lay out at once."""
     goes_on: bool = False
     """The next item holds more of the same line."""

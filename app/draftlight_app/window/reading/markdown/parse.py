@@ -4,14 +4,14 @@ import re
 from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from itertools import accumulate
-from typing import NamedTuple, cast
+from typing import Literal, NamedTuple, cast
 
 from markdown_it.token import Token
 
 from draftlight_app.window.reading.markdown.code import Coloured, chunks, lexer_for
 from draftlight_app.window.reading.markdown.formula import formula
 from draftlight_app.window.reading.markdown.inline import BREAK, inline_runs
-from draftlight_app.window.reading.markdown.items import LINE_BREAK, Indent, Item, Kind, Line, Row, Run, Table
+from draftlight_app.window.reading.markdown.items import LINE_BREAK, Follows, Indent, Item, Kind, Line, Row, Run, Table
 from draftlight_app.window.reading.markdown.syntax import PARSER
 from draftlight_app.window.reading.markdown.tables import Cell
 from draftlight_app.window.state.background import NotReadyError
@@ -25,6 +25,7 @@ _UNDECIDED = re.compile(r"(?:\A|\n)[-=`~#*_|:> ]{1,200}\Z")
 """A last line that may yet become a fence, a rule or a list item, and would flicker until then."""
 _TABLE_ROWS = 16
 """Qt lays a whole table out again when it grows, so a longer one is shown in parts."""
+_LONGEST_MARKUP = 200
 _BULLETS = "•◦▪"
 
 
@@ -43,18 +44,22 @@ class _OpenTable(NamedTuple):
     widths: tuple[float, ...]
 
 
+_Resumed = _OpenTable | Literal["line"] | None
+"""What the open end of the text is in the middle of."""
+
+
 class Parser:
     def __init__(self) -> None:
         self.closed_at = 0
-        self._table: _OpenTable | None = None
+        self._within: _Resumed = None
 
     def parse(self, text: str, *, growing: bool = False) -> Parsed:
         """`text` must begin with the text of the call before."""
         tail = text[self.closed_at :].replace("\r\n", " \n").translate(_SAME_LENGTH)
         if growing and (undecided := _UNDECIDED.search(tail, max(len(tail) - 202, 0))):
             tail = tail[: undecided.start()]
-        walk = _Walk(tail, self.closed_at, self._table)
-        self.closed_at, self._table = walk.closed_at, walk.open_table
+        walk = _Walk(tail, self.closed_at, self._within)
+        self.closed_at, self._within = walk.closed_at, walk.within
         return Parsed(walk.items[: walk.closed], walk.items[walk.closed :], walk.waiting)
 
     def plain(self, text: str) -> Parsed:
@@ -74,10 +79,11 @@ class Parser:
 class _Walk:
     """One pass over the block tokens of the text's open end."""
 
-    def __init__(self, text: str, offset: int, table: _OpenTable | None) -> None:
+    def __init__(self, text: str, offset: int, within: _Resumed) -> None:
         self.items: list[Item] = []
         self.closed, self.closed_at, self.waiting = 0, offset, False
-        self.open_table = self._resumed = table
+        self.within, self._mid_line = within, within == "line"
+        self._resumed = table = within if isinstance(within, _OpenTable) else None
         if table is not None:
             text, offset = table.head + text, offset - len(table.head)
         self._text, self._lines = text, text.split("\n")
@@ -112,8 +118,8 @@ class _Walk:
 
     def _close_at(self, line: int, table: _OpenTable | None = None) -> None:
         # Two lines, since the second can turn the first into the head of a table.
-        if not self.waiting and line + 2 < len(self._lines):
-            self.closed, self.closed_at, self.open_table = len(self.items), self._starts[line], table
+        if not self.waiting and 2 < line + 2 < len(self._lines):
+            self.closed, self.closed_at, self.within = len(self.items), self._starts[line], table
 
     def _show_marker(self) -> None:
         if self._marker:
@@ -139,8 +145,22 @@ class _Walk:
         for number, runs in enumerate(lines):
             alone = len(runs) == 1 and runs[0].formula is not None and "display" in runs[0].styles
             shown = Line("display" if alone and not self._marker else kind, tuple(runs), self._indent, self._marker)
-            self.items.extend(_broken(shown._replace(follows="line") if number else shown))
+            follows: Follows = "line" if number else "word" if self._mid_line and not self.items else "paragraph"
+            for part in _broken(shown._replace(follows=follows)):
+                if part.follows == "word" and token.level == 1 and kind == "text":
+                    self._close_within_line(part.runs)
+                self.items.append(part)
             self._marker = ""
+
+    def _close_within_line(self, rest: Sequence[Run]) -> None:
+        """A very long line is final up to a cut in plain words, once markup from before it has had room to end."""
+        for text, start, _, styles, link, _ in rest[:1]:
+            if (
+                text[:1].isalpha()
+                and not (styles or link or self.waiting)
+                and start + _LONGEST_MARKUP < self._starts[-1]
+            ):
+                self.closed, self.closed_at, self.within = len(self.items), start, "line"
 
     def _column(self, number: int, content: str) -> int:
         """Where in a line of the source its content begins: after any quote signs, list marker and indent."""

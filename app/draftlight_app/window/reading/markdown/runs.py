@@ -28,6 +28,8 @@ class RunWriter:
         self._trace = source.trace if marked else None
         self._rejections = source.rejections if marked else []
         self._placed = 0
+        self._last = PLAIN
+        """The look of the last character of the line."""
 
     def drop(self, first: int) -> None:
         """The pieces from this one on have left the document."""
@@ -39,13 +41,8 @@ class RunWriter:
         return self._next() < inf and self._next() <= self._reach(runs, ends_line)
 
     def write(self, cursor: QTextCursor, kind: str, runs: Sequence[Run], ends_line: bool) -> None:
-        indenting = kind == "code"
+        self._last = PLAIN
         for run in runs:
-            if indenting and (spaces := len(run.text) - len(run.text.lstrip())):
-                indent = run._replace(text=run.text[:spaces], end=run.start + spaces)
-                self._text(cursor, kind, indent, marked=False)
-                run = run._replace(text=run.text[spaces:], start=indent.end)
-            indenting &= not run.text
             if run.formula:
                 self._guesses(cursor, kind in _TICKED, run.start)
                 self._formula(cursor, run)
@@ -74,32 +71,33 @@ class RunWriter:
             self._placed += 1
             yield self._rejections[self._placed - 1]
 
-    def _look(self, place: Place | None) -> Look:
-        return look_of(self._trace, place) if self._trace and place else PLAIN
-
-    def _text(self, cursor: QTextCursor, kind: str, run: Run, marked: bool = True) -> None:
+    def _text(self, cursor: QTextCursor, kind: str, run: Run) -> None:
         self._guesses(cursor, kind in _TICKED, run.start)
         if run.end - run.start != len(run.text):  # An entity, say, which shows as other characters than it is.
-            *_, (_, _, place) = self._source.cut(run.start, max(run.end, run.start + 1))
-            self._tokens(cursor, kind, run, [(run.text, place)], marked)
+            *_, (_, _, place, look) = self._source.cut(run.start, max(run.end, run.start + 1))
+            self._tokens(cursor, kind, run, [(run.text, place, look)])
             return
         at = run.start
         while at < run.end:
             stop = int(min(self._next(), run.end))
-            parts = [(run.text[a - run.start : b - run.start], place) for a, b, place in self._source.cut(at, stop)]
-            self._tokens(cursor, kind, run, parts, marked)
+            tokens = self._source.cut(at, stop)
+            parts = [(run.text[a - run.start : b - run.start], place, look) for a, b, place, look in tokens]
+            self._tokens(cursor, kind, run, parts)
             if (at := stop) < run.end:
                 self._guesses(cursor, kind in _TICKED or "code" in run.styles, at)
 
-    def _tokens(
-        self, cursor: QTextCursor, kind: str, run: Run, parts: list[tuple[str, Place | None]], marked: bool
-    ) -> None:
+    def _tokens(self, cursor: QTextCursor, kind: str, run: Run, parts: list[tuple[str, Place | None, Look]]) -> None:
         at = cursor.position()
-        for look, group in groupby(parts, key=lambda part: self._look(part[1] if marked else None)):
-            style = self._styles.char(kind, run.styles, look)
-            text = "".join(text for text, _ in group)
-            cursor.insertText(text, self._styles.link(style, run.link) if run.link else style)
-        for text, place in parts:
+        for look, group in groupby(parts, key=lambda part: part[2] if self._trace else PLAIN):
+            text = "".join(text for text, _, _ in group)
+            # A mark begins with its first word: indentation, and the space before that word, have none.
+            words = text if look in (self._last, PLAIN) else text.lstrip(" \t")
+            for part, shown in ((text.removesuffix(words), PLAIN), (words, look)):
+                if part:
+                    style = self._styles.char(kind, run.styles, shown)
+                    cursor.insertText(part, self._styles.link(style, run.link) if run.link else style)
+                    self._last = shown
+        for text, place, _ in parts:
             start, at = at, at + units(text)
             if place is not None:
                 self.pieces.append(Piece(start, at, place))
@@ -111,7 +109,7 @@ class RunWriter:
             start, gap = cursor.position(), self._styles.char("guess")
             if not ticked:
                 cursor.insertText(GAP * trailing, gap)
-                style = self._styles.char("guess", look=self._look(place))
+                style = self._styles.char("guess", look=look_of(self._trace, place))
                 cursor.insertText(rejected_text(self._trace, place)[0], style)
                 cursor.insertText(GAP * (not trailing), gap)
             self.pieces.append(Piece(start, cursor.position(), place))
@@ -119,7 +117,8 @@ class RunWriter:
     def _formula(self, cursor: QTextCursor, run: Run) -> None:
         assert run.formula is not None
         view, at, tokens = self._view, cursor.position(), list(self._source.cut(run.start, run.end))
-        ratio, looks = view.devicePixelRatioF(), [(end - start, self._look(place)) for start, end, place in tokens]
+        ratio = view.devicePixelRatioF()
+        looks = [(end - start, look) for start, end, _, look in tokens if self._trace]
         image = draw_formula(run.formula, looks, view.font(), ratio, view.viewport().width() - 40)
         name, width = f"formula:{run.start}", image.width() / ratio
         view.document().addResource(QTextDocument.ResourceType.ImageResource, QUrl(name), image)

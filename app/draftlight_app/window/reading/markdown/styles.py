@@ -66,13 +66,13 @@ class Styles:
     def char(self, kind: str, styles: tuple[str, ...] = (), look: Look = PLAIN) -> QTextCharFormat:
         if (style := self._chars.get((kind, styles, look))) is None:
             style = self._chars[kind, styles, look] = self._char(kind, styles)
-            style.merge(mark_format(*look))
+            style.merge(mark_format(*look, light=kind != "code"))
         return style
 
     def _char(self, kind: str, styles: tuple[str, ...]) -> QTextCharFormat:
         style, size = QTextCharFormat(), self._font.pointSizeF()
         if kind == "guess":
-            style.setFontPointSize(size * 0.76)
+            style.setFontPointSize(size * 0.72)
             style.setProperty(COPY_AS, "")
             return style
         if self._quiet or kind == "code_head":

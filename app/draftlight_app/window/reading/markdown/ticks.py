@@ -26,7 +26,7 @@ def paint_ticks(view: QTextEdit, trace: Trace, ticks: Sequence[Tick], opened: Pl
         painter.setPen(Qt.PenStyle.NoPen)
         painter.setBrush(red)
         for _, area in ticks:  # A proofreader's caret: it points between two characters, and covers neither.
-            x, foot = max(area.left(), size), area.bottom() + 1.5
+            x, foot = max(area.left(), size) if area.left() >= 0 else area.left(), area.bottom() + 1.5
             painter.drawPolygon([QPointF(x - size, foot), QPointF(x + size, foot), QPointF(x, foot - 2.2 * size)])
         for tick in ticks:
             if tick.place == opened:

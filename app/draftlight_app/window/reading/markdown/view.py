@@ -23,10 +23,11 @@ from draftlight_app.window.reading.markdown.runs import RunWriter
 from draftlight_app.window.reading.markdown.styles import Styles
 from draftlight_app.window.reading.markdown.ticks import Tick, paint_ticks
 from draftlight_app.window.reading.markdown.writer import Writer
-from draftlight_app.window.reading.trace_text import TraceText
+from draftlight_app.window.reading.trace_text import WAITING_MILLISECONDS, TraceText
 from draftlight_app.window.state.marks import MarkedText, Place, pending_guesses
 
 _CHARACTERS_A_STEP = 1000
+"""Half as many while the reply is live, since each step is then painted too."""
 _MOST_WAITING = 1000
 """Characters that are parsed again and again while formulas before them are being drawn."""
 _TICK_REACH = 4
@@ -53,6 +54,9 @@ class ReadingView(TraceText):
     def _reset(self) -> None:
         self.document().clear()
         self.pieces.clear()
+        cursor = self.textCursor()
+        cursor.setKeepPositionOnInsert(True)  # Or else a wide table would scroll after it, to its last column.
+        self.setTextCursor(cursor)
         self._styles = Styles(self.font(), quiet=self._quiet)
         self.setTabStopDistance(self._styles.em * 2.2)
         self._parser = Parser()
@@ -67,7 +71,7 @@ class ReadingView(TraceText):
         self.source.update()
         text, fed, parsed = self.source.text, self._fed, None
         if not self._waiting or fed - self._parser.closed_at < _MOST_WAITING:
-            fed = min(fed + _CHARACTERS_A_STEP, len(text))
+            fed = min(fed + _CHARACTERS_A_STEP // (1 + self.live), len(text))
         growing = self.live or fed < len(text)
         if (fed, growing, False) != (self._fed, self._growing, self._waiting):
             self._fed = self._runs.fed = fed
@@ -78,7 +82,7 @@ class ReadingView(TraceText):
             self._waiting = parsed.waiting
         self._edit(lambda cursor: self._write(cursor, parsed))
         if self._waiting or fed < len(text):
-            self._later.start(50 if self._waiting else 0)
+            self._later.start(WAITING_MILLISECONDS if self._waiting else 10 if self.live else 0)
 
     def _write(self, cursor: QTextCursor, parsed: Parsed | None) -> None:
         cursor.setPosition(self._pending[0])
