@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from draftlight import Round, Source, Trace, Verdict
 
-LONGEST_LINE = 2000
+LONGEST_LINE = 1500
 """Qt lays a whole line out again when it grows, so one of more characters is shown in parts."""
 
 

@@ -1,6 +1,7 @@
 """TeX formulas as SVG."""
 
 import re
+import threading
 from xml.etree import ElementTree
 
 from draftlight_app.window.reading.markdown.items import Formula
@@ -9,6 +10,8 @@ from draftlight_app.window.state.background import Prepared
 SIZE = 16
 INK = "#010203"
 """Stands for the theme's text colour."""
+window_turn = threading.RLock()
+"""Held while a view is written or painted. Beside a busy thread, each call into Qt waits for the GIL."""
 _LONGEST = 2000
 _WIDEST = 4000
 _TEXT_OR_PERCENT = re.compile(r"\\(?:text[a-z]*|mbox)\{[^{}]*\}|(?<!\\)%")
@@ -22,7 +25,8 @@ def _as_meant(match: re.Match[str]) -> str:
 def _draw(key: tuple[str, bool]) -> Formula | None:
     import ziamath  # It takes a third of a second, and most chats have no formula.
 
-    tex, display = key
+    with window_turn:
+        tex, display = key
     if len(tex) > _LONGEST:
         return None
     # It knows `align`, which it would number, but not these kindred environments.
