@@ -126,7 +126,7 @@ async def stream(speed=300, *cases):
             window.open_chat(long_chat(window.session.store))
         elif extra:
             window.menus.actions[extra.title()].trigger()
-        await asyncio.sleep(1.5 if extra else 0)
+        await asyncio.sleep(1.5)
         with Stalls() as stalls:
             await ask(window, "Go")
         print(f"{case:14} {stalls.text}", flush=True)

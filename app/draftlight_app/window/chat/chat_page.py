@@ -15,6 +15,7 @@ from draftlight_app.window.chat.welcome import Welcome
 from draftlight_app.window.kit.text_input import dropped_files
 from draftlight_app.window.kit.widgets import centred, column
 from draftlight_app.window.models import Library
+from draftlight_app.window.reading.markdown.formula import warm_up
 from draftlight_app.window.state.live_reply import LiveReply
 from draftlight_app.window.state.session import Session
 
@@ -46,6 +47,7 @@ class ChatPage(QWidget):
         for slot in (self.figures.refresh, self.sliders.refresh, self.ticked):
             self._tick.timeout.connect(slot)
         session.replies.grew.connect(self._grew)
+        session.loader.changed.connect(lambda: warm_up() if session.loader.info and not session.replies.live else None)
         self._conversation.changed.connect(self._show_page)
         self.welcome.asked.connect(self._suggest)
         self.transcript.edited.connect(self.composer.setFocus)

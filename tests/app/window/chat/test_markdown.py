@@ -322,6 +322,14 @@ def test_a_very_long_line_is_copied_without_its_breaks(show):
     assert view.copied_text(0, view.document().characterCount()) == text
 
 
+def test_a_very_long_line_is_closed_as_it_streams_and_keeps_its_markup(show):
+    text, parser = "Some **bold** words - and 1. more of them here. " * 200, Parser()
+    for end in range(0, len(text), 300):
+        parser.parse(text[:end], growing=True)
+    assert len(text) - parser.closed_at < len(text) / 2
+    assert shown(show(text)) == text.replace("**", "").strip()
+
+
 def test_the_button_of_a_code_block_copies_its_code(show):
     view = show("```\nfirst\n```\n\n```sh\nls -l\n```")
     corner = QPoint(view.viewport().width() - 19, point_of(view, "sh").y())

@@ -47,6 +47,7 @@ def test_a_rejection_inside_a_character_leaves_it_whole_and_the_marks_in_place(v
     assert marked(view) == [("<0x00>", Mark.REJECTED), *text]
     reading = ReadingView(MarkedText(trace), view)
     reading.refresh()
+    text[1:3] = [(" 鱻 ", Mark.TARGET), ("한", Mark.ACCEPTED)]
     assert marked(reading) == [("<0x00>", Mark.REJECTED), *text]
 
 

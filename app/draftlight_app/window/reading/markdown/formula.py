@@ -2,10 +2,11 @@
 
 import re
 import threading
+from contextlib import suppress
 from xml.etree import ElementTree
 
 from draftlight_app.window.reading.markdown.items import Formula
-from draftlight_app.window.state.background import Prepared
+from draftlight_app.window.state.background import NotReadyError, Prepared
 
 SIZE = 16
 INK = "#010203"
@@ -23,7 +24,7 @@ def _as_meant(match: re.Match[str]) -> str:
 
 
 def _draw(key: tuple[str, bool]) -> Formula | None:
-    import ziamath  # It takes a third of a second, and most chats have no formula.
+    import ziamath  # It takes a third of a second.
 
     with window_turn:
         tex, display = key
@@ -45,6 +46,12 @@ def _draw(key: tuple[str, bool]) -> Formula | None:
 
 
 _formulas = Prepared(_draw, size=2000)
+
+
+def warm_up() -> None:
+    """Import ziamath now, on its thread, and not in the middle of a reply."""
+    with suppress(NotReadyError):
+        formula("x", display=False)
 
 
 def formula(tex: str, display: bool) -> Formula | None:

@@ -29,7 +29,9 @@ from draftlight_app.window.state.marks import MarkedText, Place, pending_guesses
 
 _CHARACTERS_A_STEP = 1000
 """Half as many while the reply is live, since each step is then painted too."""
-_MOST_WAITING = 1000
+_DOLLARS_A_STEP = 24
+"""A formula's picture costs as much as a line of words."""
+_MOST_WAITING = 300
 """Characters that are parsed again and again while formulas before them are being drawn."""
 _TICK_REACH = 4
 """Pixels beside a tick at which the pointer is on it."""
@@ -76,7 +78,8 @@ class ReadingView(TraceText):
         self.source.update()
         text, fed, parsed = self.source.text, self._fed, None
         if not self._waiting or fed - self._parser.closed_at < _MOST_WAITING:
-            fed = min(fed + _CHARACTERS_A_STEP // (1 + self.live), len(text))
+            step = _CHARACTERS_A_STEP // (1 + self.live)
+            fed = min(fed + step // (1 + text.count("$", fed, fed + step) // _DOLLARS_A_STEP), len(text))
         growing = self.live or fed < len(text)
         if (fed, growing, False) != (self._fed, self._growing, self._waiting):
             self._fed = self._runs.fed = fed
