@@ -109,10 +109,7 @@ def _print(tuning: Tuning, vllm: dict[str, Any] | None, llama: list[str]) -> Non
         threshold = threshold if cell.draft and cell.draft_max != 0 else ""
         return [cell.drafter, length, threshold, *speeds, cell.standing or ""]
 
-    by_drafter = {
-        (cell.draft, cell.lookup): cell
-        for cell in sorted(tuning.cells, key=lambda cell: (cell.measured or 0, cell.speed, cell.unscaled))
-    }
+    by_drafter = {(cell.draft, cell.lookup): cell for cell in sorted(tuning.cells, key=lambda cell: cell.rank)}
     fixed = dict.fromkeys([*(cell for cell in tuning.cells if cell.measured), *by_drafter.values()])
     ranking = sorted([tuning.auto, tuning.plain, *fixed], key=lambda cell: (-(cell.measured or 0), -cell.speed))
     terminal.print_table(

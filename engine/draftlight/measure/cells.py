@@ -44,6 +44,11 @@ class Cell:
             return "plain decoding"
         return f"draft length {self.draft_max}" + (f", threshold {self.draft_p_min or 0:.2f}" if self.draft else "")
 
+    @property
+    def rank(self) -> tuple[float, bool, float]:
+        """For sorting by speed. Among equals, a measured cell goes above a predicted one."""
+        return round(self.speed, 6), self.measured is not None, self.unscaled
+
     def is_like(self, other: "Cell") -> bool:
         """The same drafter and settings, whatever was measured."""
         return (self.draft, self.settings) == (other.draft, other.settings)

@@ -22,6 +22,7 @@ CELLS = (
     *(cell(2, 0.0, 14), cell(2, 0.3, 15), cell(4, 0.0, 8)),
     cell(4, 0.3, 19, 20, runs=(1.9, 2.1), standing="faster"),
     *(cell(4, 0.0, 12, draft="other"), cell(4, 0.3, 20, lookup=False)),
+    cell(8, 0.3, 11, 9, lookup=False),
 )
 AUTO, PLAIN = cell(None, None, None, 19), cell(0, 0, 10, 10)
 TUNING = Tuning(model="target", cells=CELLS, best=CELLS[3], auto=AUTO, plain=PLAIN)

@@ -98,8 +98,7 @@ class Results(QWidget):
 
 
 def _top(cells: list[Cell]) -> Cell:
-    """A measurement counts for more than any prediction."""
-    return max(cells, key=lambda cell: (cell.measured or 0, cell.speed, cell.unscaled))
+    return max(cells, key=lambda cell: cell.rank)
 
 
 def _row(tuning: Tuning, top: Cell) -> Row:
