@@ -18,6 +18,9 @@ from draftlight_app.window.state.alerts import Alert
 from draftlight_app.window.state.marks import View
 from draftlight_app.window.state.session import Session
 
+_COMFORTABLE = 620
+"""Pixels of chat, below which the models' names at its top cannot be read."""
+
 
 class Workspace(QMainWindow):
     arranged = Signal()
@@ -135,13 +138,13 @@ class Workspace(QMainWindow):
     def _dragged(self) -> None:
         self._widths |= {panel: panel.width() for panel in self._widths if panel.isVisible()}
 
-    def _needed(self) -> int:
-        """The width of all but the list of chats, without cramping the middle."""
+    def _needed(self, middle: int = 0) -> int:
+        """The least width of all but the list of chats."""
         beside = self.shows_server or not self.side.isHidden()
-        return 240 + 22 * theme().font_size + beside * self.side.minimumWidth()
+        return max(240 + 22 * theme().font_size, middle) + beside * self.side.minimumWidth()
 
     def _spare(self) -> int:
-        return self.width() - self._needed() - 2
+        return self.width() - self._needed(_COMFORTABLE) - 2
 
     def _arrange(self) -> None:
         self._fit_panels()

@@ -258,7 +258,8 @@ class TraceText(QTextEdit):
         write(cursor)
         cursor.endEditBlock()
         after = self.textCursor()
-        if anchor != position and (after.anchor(), after.position()) != (anchor, position):
+        # A bare cursor stays too, or else a wide table would scroll after it to its last column.
+        if (after.anchor(), after.position()) != (anchor, position):
             scroll = self.verticalScrollBar().value()
             self.setTextCursor(self._cursor(anchor, position))
             self.verticalScrollBar().setValue(scroll)

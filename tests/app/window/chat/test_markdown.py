@@ -142,7 +142,7 @@ def test_the_live_end_shows_pending_guesses_and_the_rejected_one_stays(show):
     assert view.copied_text(0, 100) == "One two"
     view.live = False
     view.refresh()
-    assert view.toPlainText() == "One too two"
+    assert view.toPlainText() == "One too two" and not view.textCursor().hasSelection()
     assert format_of(view, "too").fontPointSize() < view.font().pointSizeF()
     assert view.place_at(point_of(view, "too")) == Place(0, 1, guess=True)
 
@@ -242,6 +242,7 @@ def test_all_text_shows_however_deep_it_is_nested(show, marker):
     ("source", "meant"),
     [
         ("From $5 to $10, or **$4**.", "From $5 to $10, or $4."),
+        ("**$5**/**$x**", "$5/$x"),
         ("Inn ($$), bar ($$$), 5 $ or 6 $.", None),
         ("Rated $$ and not $$ for $5 ($/kg), or $7 and 8$.", None),
         ("Run cd $HOME/$USER; echo $PATH:$X", None),

@@ -26,6 +26,8 @@ _UNDECIDED = re.compile(r"(?:\A|\n)[-=`~#*_|:> ]{1,200}\Z")
 _TABLE_ROWS = 16
 """Qt lays a whole table out again when it grows, so a longer one is shown in parts."""
 _LONGEST_MARKUP = 200
+_NO_BLOCK = re.compile(r"[^\s\d#>*+_=|~`$\\-]|\$[^$]|\d+[ ,]")
+"""A beginning that makes no list, heading or other block of a line."""
 _BULLETS = "•◦▪"
 
 
@@ -155,11 +157,10 @@ class _Walk:
     def _close_within_line(self, rest: Sequence[Run]) -> None:
         """A very long line is final up to a cut in plain words, once markup from before it has had room to end."""
         for text, start, _, styles, link, _ in rest[:1]:
-            if (
-                text[:1].isalpha()
-                and not (styles or link or self.waiting)
-                and start + _LONGEST_MARKUP < self._starts[-1]
-            ):
+            plain = (
+                _NO_BLOCK.match(text) and self._text.startswith(text, start - self._starts[0]) and not (styles or link)
+            )
+            if plain and not self.waiting and start + _LONGEST_MARKUP < self._starts[-1]:
                 self.closed, self.closed_at, self.within = len(self.items), start, "line"
 
     def _column(self, number: int, content: str) -> int:

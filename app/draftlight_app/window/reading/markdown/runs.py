@@ -103,12 +103,12 @@ class RunWriter:
                 self.pieces.append(Piece(start, at, place))
 
     def _guesses(self, cursor: QTextCursor, ticked: bool, offset: int, trailing: bool = False) -> None:
-        """Those up to `offset`. A gap parts each from the text that it stands before, or after if it is trailing."""
+        """Those up to `offset`. Gaps part each from the text around it."""
         for _, place in self._take(offset):
             assert self._trace is not None
             start, gap = cursor.position(), self._styles.char("guess")
             if not ticked:
-                cursor.insertText(GAP * trailing, gap)
+                cursor.insertText(GAP * bool(cursor.document().characterAt(start - 1).strip() and start), gap)
                 style = self._styles.char("guess", look=look_of(self._trace, place))
                 cursor.insertText(rejected_text(self._trace, place)[0], style)
                 cursor.insertText(GAP * (not trailing), gap)

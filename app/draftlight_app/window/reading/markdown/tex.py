@@ -18,7 +18,7 @@ _OPENER = re.compile(rf"\$\$|\\\[|\\begin\{{{_ENVIRONMENTS}\}}")
 _TEX_SIGN = re.compile(r"[\\^_={}]")
 _CUT_OFF = re.compile(r"\A[)/,;:]|(?<!\\)[(/:\u3001\u3002\uff08\uff0c]\Z")
 """What stands between two signs of money or two shell variables: `$5 ($/kg)`, `$HOME/$USER`."""
-_PRICE_AND_WORDS = re.compile(r"\A[\d.,]+(?:[-+–~]\Z|.*(?:\s[a-z]{2}|[a-z]{2}\s|,\s\*|[\u2e80-\ud7af]))")
+_PRICE_AND_WORDS = re.compile(r"\A[\d.,]+(?:[-+–~]\Z|.*(?:\s[a-z]{2}|[a-z]{2}\s|,\s\*|\*\*|[\u2e80-\ud7af]))")
 _WORDS = re.compile(r"\W[^+<>|]*[^\W\d]{2}[^+<>|]*|[\s,/–-]*")
 
 

@@ -57,9 +57,6 @@ class ReadingView(TraceText):
     def _reset(self) -> None:
         self.document().clear()
         self.pieces.clear()
-        cursor = self.textCursor()
-        cursor.setKeepPositionOnInsert(True)  # Or else a wide table would scroll after it, to its last column.
-        self.setTextCursor(cursor)
         self._styles = Styles(self.font(), quiet=self._quiet)
         self.setTabStopDistance(self._styles.em * 2.2)
         self._parser = Parser()
