@@ -32,8 +32,14 @@ USUAL = values_of(Settings())
 
 def values_set(round_: Round) -> Values:
     """As the user had set them, where the round's own settings hold what Auto chose."""
-    automatic = {"draft_max": round_.auto_length, "draft_p_min": round_.auto_threshold}
-    return {name: None if automatic.get(name) else value for name, value in values_of(round_.settings).items()}
+    used = round_.settings
+    return {
+        "draft_max": None if round_.auto_length else used.draft_max,
+        "draft_min": used.draft_min,
+        "draft_p_min": None if round_.auto_threshold else used.draft_p_min,
+        "lookup": used.lookup,
+        "leniency": used.leniency,
+    }
 
 
 def drafting_name(values: Values) -> str:

@@ -151,12 +151,16 @@ class Plot(QWidget):
     def resizeEvent(self, event: QResizeEvent) -> None:
         self._view.resize(self.size())
         self._overlay.resize(self.size())
-        self._restyle()
+        if self.type_size != self._styled_size:
+            self._style_axes()
+        if self.isVisible():
+            self.draw()
 
     def showEvent(self, event: QShowEvent) -> None:
         self.draw()  # While it was hidden, the part inside the axes had no size to place labels by.
 
     def _style_axes(self) -> None:
+        self._styled_size = self.type_size
         colours, line = theme().colours, self.type_size * 1.5
         for axis in self._axes:
             axis.setPen(pen(colours.border))
