@@ -5,7 +5,7 @@ from draftlight_app.store.chats import Store
 from draftlight_app.store.exporting import export_chats, export_text, timestamp
 from draftlight_app.store.imports.importing import Imported, import_chats
 from draftlight_app.store.preferences import Preferences
-from draftlight_app.store.recorder import NOT_SAVED, Recorder
+from draftlight_app.store.recorder import Recorder
 from draftlight_app.store.records import (
     Attachment,
     Chat,
@@ -23,7 +23,6 @@ from draftlight_app.store.tree import Removed
 __all__ = [
     "ATTACHMENT_LIMITS",
     "ENCODINGS",
-    "NOT_SAVED",
     "Attachment",
     "Chat",
     "Hit",

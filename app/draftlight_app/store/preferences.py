@@ -24,6 +24,8 @@ class _Saved(msgspec.Struct):
 class Preferences:
     """Never raises. What cannot be saved holds until the program ends, with a warning."""
 
+    NOT_SAVED = "Preferences were not saved."
+
     def __init__(self, *, on_warning: Callable[[str], None] | None = None) -> None:
         self._file = VersionedFile("preferences.json", _Saved, on_damage=self._damaged)
         self._on_warning = on_warning or _log.warning
@@ -35,6 +37,10 @@ class Preferences:
             self._values = self._file.read().values
         except DraftlightError as error:
             self._warn(f"Preferences could not be read. {error}")
+
+    @property
+    def saved(self) -> bool:
+        return not self._unsaved
 
     @overload
     def get(self, key: str, default: None = None) -> Any: ...
@@ -62,7 +68,7 @@ class Preferences:
                 with self._file.editing() as saved:
                     saved.values |= self._unsaved
             except DraftlightError as error:
-                self._warn(f"Preferences were not saved. {error}")
+                self._warn(f"{self.NOT_SAVED} {error}")
             else:
                 self._unsaved, self._warned = {}, ""
 

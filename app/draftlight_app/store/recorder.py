@@ -13,7 +13,6 @@ from draftlight_app.store.packing import Packer
 from draftlight_app.store.records import Message, Status, StoreError
 
 SAVE_SECONDS, RETRY_SECONDS = 0.5, 2.0
-NOT_SAVED = "The reply is not saved yet."
 _STATUS = {
     Reason.END: Status.DONE,
     Reason.STOP: Status.DONE,
@@ -26,6 +25,8 @@ _STATUS = {
 class Recorder:
     """Packs and appends on a thread of its own. What cannot be saved is kept, and tried again."""
 
+    NOT_SAVED = "The reply is not saved yet."
+
     def __init__(
         self, database: Database, message: Message, warn: Callable[[str], None], caught_up: Callable[[], object]
     ) -> None:
@@ -34,6 +35,7 @@ class Recorder:
         self.saved = False
         """The reply has ended, and all of it is in the database."""
         self.failing = False
+        """The last try at saving failed."""
         self._database, self._warn, self._caught_up = database, warn, caught_up
         self._events: deque[Event] = deque()
         self._packer = Packer()
@@ -120,7 +122,7 @@ class Recorder:
             self._database.write(write)
         except StoreError as error:
             if not self.failing:
-                self._warn(f"{NOT_SAVED} {error} Draftlight keeps it in memory, and goes on trying.")
+                self._warn(f"{self.NOT_SAVED} {error} Draftlight keeps it in memory, and goes on trying.")
             self.failing = True
         else:
             self._trace, self._content, self._thought = b"", "", ""

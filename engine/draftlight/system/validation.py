@@ -11,7 +11,7 @@ from draftlight.system.errors import DraftlightError
 
 T = TypeVar("T")
 _NOUNS: dict[object, str] = {types.StrType: "text", types.BoolType: "true or false", types.IntType: "a whole number"}
-_OBJECTS, _LISTS = (types.StructType, types.DictType), (types.CollectionType, types.TupleType)
+_OBJECTS, _LISTS = (types.StructType, types.DataclassType, types.DictType), (types.CollectionType, types.TupleType)
 
 
 class InvalidError(DraftlightError):
@@ -48,7 +48,7 @@ def _inside(kind: Any, value: Any, step: str) -> tuple[Any, object]:
         case types.UnionType():
             wanted = _LISTS if step.isdigit() else _OBJECTS
             return _inside(next(k for k in kind.types if isinstance(getattr(k, "type", k), wanted)), value, step)
-        case types.StructType():
+        case types.StructType() | types.DataclassType():
             return next(field.type for field in kind.fields if field.encode_name == step), value.get(step)
         case types.TupleType():
             return kind.item_types[int(step)], value[int(step)]

@@ -150,10 +150,11 @@ def test_a_word_document_gives_its_text_tables_header_and_comments(tmp_path):
     for y, row in enumerate(LEDGER):
         for x, text in enumerate(row):
             table.cell(y, x).text = text
+    table.cell(2, 0).add_table(1, 2).cell(0, 1).text = "rye"
     document.add_paragraph("After")
     document.save(tmp_path / "a.DOCX")
     assert read_attachment(tmp_path / "a.DOCX").text == (
-        "[Header]\nDraft\n\nGröße <b> & 模型\n| item | in | out |\n| wages | 900 |  |\n| bread |  | 4 |\nAfter\n\n"
+        "[Header]\nDraft\n\nGröße <b> & 模型\n| item | in | out |\n| wages | 900 |  |\n| bread rye |  | 4 |\nAfter\n\n"
         "[Comment by Zoë on “Größe <b> & 模型”: Is it?]"
     )
 

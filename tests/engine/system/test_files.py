@@ -1,6 +1,7 @@
 import json
 import stat
 import sys
+from dataclasses import dataclass
 from typing import Annotated, Literal
 
 import pytest
@@ -9,7 +10,8 @@ from msgspec import Meta, Struct
 from draftlight import DraftlightError, InvalidError, folder, keep_aside, models, replace_file, validated
 
 
-class Inner(Struct):
+@dataclass
+class Inner:
     kind: Literal["a", "b"]
     share: Annotated[float, Meta(ge=0, le=1)] | None = None
 

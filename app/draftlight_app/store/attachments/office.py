@@ -19,6 +19,13 @@ def read_word(data: bytes, name: str) -> Iterator[str]:
 
     _check_parts(data, name, "word/")
     with docx2python(io.BytesIO(data)) as document:
+        # docx2python would part the row around a table within a cell, so only that table's paragraphs stay.
+        body = document.docx_reader.file_of_type("officeDocument").root_element
+        for inner in reversed(list(body.iterfind(".//{*}tc/{*}tbl"))):
+            for paragraph in list(inner.iterfind("{*}tr/{*}tc/{*}p")):
+                inner.addprevious(paragraph)
+            if not list(inner.iter("{*}t")):
+                inner.getparent().remove(inner)
         for part in ("header", "body", "footnotes", "endnotes", "footer"):
             lines = [line for table in getattr(document, f"{part}_pars") for line in _word_lines(table)]
             if any(lines):

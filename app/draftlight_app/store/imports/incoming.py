@@ -73,9 +73,9 @@ class Fields:
 
     def find(self, kind: type[T], *names: str) -> T | None:
         """The first that has such a value. Programs use these names for other things too, so no other is an error."""
-        for name in names:
+        for name in filter(self.rest.__contains__, names):
             with suppress(InvalidError):
-                if value := validated(self.rest.get(name), kind):
+                if value := validated(self.rest[name], kind):
                     del self.rest[name]
                     return value
         return None

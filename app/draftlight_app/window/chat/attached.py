@@ -6,10 +6,11 @@ from pathlib import Path
 
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QFontDatabase
-from PySide6.QtWidgets import QComboBox, QDialog, QFileDialog, QFrame, QGridLayout, QPlainTextEdit, QWidget
+from PySide6.QtWidgets import QComboBox, QDialog, QFileDialog, QFrame, QPlainTextEdit, QWidget
 
 from draftlight import DraftlightError
 from draftlight_app.store import ATTACHMENT_LIMITS, ENCODINGS, Attachment, prompt_content, recode
+from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, button, column, frame, label, row, tip
 
 
@@ -33,13 +34,12 @@ class FileChips(QWidget):
     changed = Signal(object)
     """The files, after the user removed one or picked another encoding for it."""
 
-    def __init__(self, *, editable: bool, columns: int = 2) -> None:
+    def __init__(self, *, editable: bool) -> None:
         super().__init__()
-        self._editable, self._columns = editable, columns
+        self._editable = editable
         self._shown: list[tuple[Attachment, int | None]] = []
-        self._grid = QGridLayout(self)
-        self._grid.setContentsMargins(0, 2, 0, 4)
-        self._grid.setAlignment(Qt.AlignmentFlag.AlignLeft)
+        self._layout = (flow if editable else column)(margins=(0, 2, 0, 4))
+        self.setLayout(self._layout)
 
     @property
     def files(self) -> tuple[Attachment, ...]:
@@ -54,14 +54,14 @@ class FileChips(QWidget):
         for old in self.findChildren(QFrame, options=Qt.FindChildOption.FindDirectChildrenOnly):
             old.hide()
             old.deleteLater()
-        for number, (file, count) in enumerate(shown):
+        for file, count in shown:
             chip = self._chip(file, count)
-            self._grid.addWidget(chip, *divmod(number, self._columns))
+            self._layout.addWidget(chip)
             chip.show()
 
     def _chip(self, file: Attachment, tokens: int | None) -> QFrame:
         size = f"{len(file.text):,} characters" if tokens is None else f"{tokens:,} tokens"
-        layout = row(ElidedLabel(file.name), label(size, "muted"), STRETCH, margins=(8, 0, 0, 0))
+        layout = row(ElidedLabel(file.name), ElidedLabel(size, "muted"), STRETCH, margins=(8, 0, 0, 0))
         if file.encoding:
             encoding = button(file.encoding, "flat")
             encoding.setToolTip(tip("The file is not UTF-8, so this encoding is a guess. Click to check it."))

@@ -3,18 +3,38 @@
 from dataclasses import replace
 from pathlib import Path
 
-from PySide6.QtCore import QSignalBlocker, QTimer
+from PySide6.QtCore import QEvent, QSignalBlocker, Qt, QTimer
 from PySide6.QtGui import QTextCursor
-from PySide6.QtWidgets import QFrame, QProgressBar
+from PySide6.QtWidgets import QFrame, QProgressBar, QScrollArea
 
 from draftlight_app.store import Attachment
 from draftlight_app.window.chat.attached import AttachButton, FileChips
 from draftlight_app.window.kit.text_input import TextInput
-from draftlight_app.window.kit.widgets import STRETCH, IconButton, column, label, row, set_role, tip
+from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, column, row, set_role, tip
 from draftlight_app.window.state.background import spawn
 from draftlight_app.window.state.session import Session
 
 _QUIET_MILLISECONDS = 400
+
+
+class _Tray(QScrollArea):
+    """As tall as the chips need, up to a share of the window; so that large text leaves each in reach."""
+
+    def __init__(self, chips: FileChips) -> None:
+        super().__init__(widgetResizable=True)
+        self._chips = chips
+        self.setWidget(chips)
+        self.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def event(self, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.Resize, QEvent.Type.LayoutRequest):
+            self.fit()
+        return super().event(event)
+
+    def fit(self) -> None:
+        self.setVisible(bool(self._chips.files))
+        self.setFixedHeight(max(min(self._chips.heightForWidth(self.width()), self.window().height() // 6), 0))
 
 
 class Composer(QFrame):
@@ -33,15 +53,16 @@ class Composer(QFrame):
         self.choose_files = clip.choose
         self.send = IconButton("ph.arrow-up-bold", "Send", "primary")
         self.send.clicked.connect(self._send_or_stop)
-        self.reading = label("Reading files…", "muted")
-        self.meter_text = label(role="muted")
+        self.reading = ElidedLabel("Reading files…", "muted")
+        self.meter_text = ElidedLabel(role="muted")
         self._meter = QProgressBar(textVisible=False)
         self._meter.setFixedWidth(56)
         self._meter.setAccessibleName("Context in use")
         self.files = FileChips(editable=True)
         self.files.changed.connect(self._set_files)
+        self._tray = _Tray(self.files)
         tools = row(clip, self.reading, STRETCH, self.meter_text, self._meter, self.send, spacing=8)
-        self.setLayout(column(self.files, self.input, tools, spacing=0, margins=(9, 7, 7, 6)))
+        self.setLayout(column(self._tray, self.input, tools, spacing=0, margins=(9, 7, 7, 6)))
 
         self._quiet = QTimer(self, singleShot=True, interval=_QUIET_MILLISECONDS)
         self._quiet.timeout.connect(self._save_and_count)
@@ -94,6 +115,7 @@ class Composer(QFrame):
 
     def _show_files(self) -> None:
         self.files.show_files(self._conversation.unsent.attachments, self._session.context.files)
+        self._tray.fit()
 
     def _set_files(self, files: tuple[Attachment, ...]) -> None:
         self._conversation.set_unsent(replace(self._conversation.unsent, attachments=files))

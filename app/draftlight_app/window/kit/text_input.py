@@ -31,6 +31,7 @@ class TextInput(QPlainTextEdit):
         self.setAccessibleName(name)
         self.setTabChangesFocus(True)
         self.document().documentLayout().documentSizeChanged.connect(self._grow)
+        self.verticalScrollBar().rangeChanged.connect(self._grow)  # Wrapping anew changes the size without a signal.
         theme().changed.connect(self._restyle)
         self._restyle()
 

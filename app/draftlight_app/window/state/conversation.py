@@ -1,11 +1,12 @@
 """The chat that is open: its branch, its settings, and what the user can do to it."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from draftlight import DRAFT_SETTINGS, Settings, Trace
-from draftlight_app.store import Attachment, Chat, Message, Preferences, Removed, Store, Unsent
+from draftlight_app.store import Attachment, Chat, Message, Preferences, Removed, Store, StoreError, Unsent
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.hook import Hook
 from draftlight_app.window.state.live_reply import LiveReply
@@ -105,11 +106,11 @@ class Conversation:
     def _open_saved(self) -> bool:
         return self.unsent == self._saved_unsent and (not self.chat.id or self.chat == self._saved_chat)
 
-    def save(self) -> None:
+    def save(self, quietly: bool = False) -> None:
         """The half-typed message and the settings, which change too often to be saved at each change."""
         if self.saved:
             return
-        with self._alerts.catching("saving"):
+        with suppress(StoreError) if quietly else self._alerts.catching("saving"):
             if self.unsent != self._saved_unsent:
                 self._store.set_unsent(self.chat.id, self.unsent.text, self.unsent.attachments)
                 self._saved_unsent = self.unsent

@@ -80,6 +80,7 @@ class LiveReply:
             now = time.thread_time()
             cost, used = 0.7 * cost + 0.3 * (now - used), now
             pause = min(max(cost / _SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+        await asyncio.sleep(0.01)  # The last rounds are painted first: saving the reply takes as long again.
         self._take()
         with contextlib.suppress(CancelledError):
             await job.result()

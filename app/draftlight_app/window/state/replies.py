@@ -112,12 +112,14 @@ class Replies:
     ) -> None:
         too_long = ""
         try:
+            await asyncio.sleep(0.01)  # The question's row is painted before the reply's is made.
             while self._loader.loading and not live.stopped:
                 await asyncio.sleep(0.1)
             if (info := self._loader.info) is not None and not live.stopped:
                 with self._alerts.catching("reply", live.chat_id), collector.replying():
                     recorder, chosen = self._open(live, history[-1], info, settings(), continued)
                     too_long = await self._write(live, prompt_messages(system_prompt, history), chosen, recorder)
+                await asyncio.sleep(0.01)  # Saving and showing the end are two steps, with input between them.
         finally:
             del self.live[live.chat_id], self._tasks[live.chat_id]
         if too_long and refused:

@@ -6,9 +6,9 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from draftlight import Settings, Trace
-from draftlight_app.store import NOT_SAVED, Message, Preferences, Store, StoreError, prompt_messages
+from draftlight_app.store import Message, Preferences, Recorder, Store, StoreError, prompt_messages
 from draftlight_app.window.state.alerts import Alert, Alerts
-from draftlight_app.window.state.background import cancel_tasks, in_thread
+from draftlight_app.window.state.background import cancel_tasks, in_thread, spawn
 from draftlight_app.window.state.chat_list import ChatList
 from draftlight_app.window.state.context import Context
 from draftlight_app.window.state.conversation import Conversation
@@ -18,7 +18,7 @@ from draftlight_app.window.state.loader import Loader
 from draftlight_app.window.state.replies import Replies
 from draftlight_app.worker import Worker
 
-_CLOSING_SECONDS = 1.5
+_CLOSING_SECONDS, _RETRY_SECONDS = 1.5, 2.0
 
 
 class Session:
@@ -26,6 +26,7 @@ class Session:
 
     def __init__(self, worker: Worker, flags: Mapping[str, Any] | None = None) -> None:
         self._loop = asyncio.get_running_loop()
+        self._retrying = False
         self.worker = worker
         self.alerts = alerts = Alerts()
         self.preferences = preferences = Preferences(on_warning=self._warn)
@@ -81,6 +82,18 @@ class Session:
         self.conversation.save()
         self.drafting.save()
         self.preferences.set("window.chat", self.conversation.chat.id)
+        if self.preferences.saved:
+            self.alerts.clear(Preferences.NOT_SAVED)
+        if not self.conversation.saved and not self._retrying:
+            self._retrying = True
+            spawn(self._retry())
+
+    async def _retry(self) -> None:
+        while not self.conversation.saved:
+            await asyncio.sleep(_RETRY_SECONDS)
+            self.conversation.save(quietly=True)
+        self._retrying = False
+        self.save()
 
     def at_risk(self) -> str:
         """What closing now would lose, after another try at saving it. Empty if nothing."""
@@ -103,12 +116,12 @@ class Session:
 
     def _caught_up(self) -> None:
         if not self.store.catch_up():
-            self.alerts.clear("unsaved")
+            self.alerts.clear(Recorder.NOT_SAVED)
             self.alerts.clear("saving")
-            self.conversation.save()
+            self.save()
 
     def _warn(self, text: str) -> None:
-        topic = "unsaved" if text.startswith(NOT_SAVED) else "store"
+        topic = next(filter(text.startswith, (Recorder.NOT_SAVED, Preferences.NOT_SAVED)), "store")
         self._soon(lambda: self.alerts.add(Alert(topic, text, "warning")))
 
     def _soon(self, work: Callable[[], None]) -> None:

@@ -9,7 +9,7 @@ from draftlight_app.window.chat.attached import FileView
 from draftlight_app.window.chat.transcript.editor import Editor, open_editor
 from support.qt import until
 from support.scripted import Gate, finished, make_round
-from support.window import buttons, click
+from support.window import buttons, click, labels
 
 LONG = "long " * 3_000
 
@@ -129,3 +129,26 @@ async def test_a_reply_that_ends_on_a_full_disk_stays_whole_and_is_saved_when_ro
     with Store.open() as other:
         assert (other.branch(chat)[-1].content, other.unsent(chat).text) == ("So " + LONG, LONG)
     assert app.window.files.may_close()
+
+
+async def test_what_was_typed_on_a_full_disk_is_saved_when_room_returns(app, monkeypatch):
+    monkeypatch.setattr("draftlight_app.window.state.session._RETRY_SECONDS", 0.01)
+    await app.start()
+    set_pages(app, 1)
+    app.input.setPlainText(LONG)
+    await until(lambda: "disk is full" in app.alerts)
+    set_pages(app, 10**6)
+    await until(lambda: app.alerts == "")
+    assert app.session.store.unsent(None).text == LONG
+
+
+async def test_a_waiting_reply_says_what_it_waits_for(app):
+    await app.start()
+    gates = {"a race": Gate(), "the tuner": Gate()}
+    for purpose, gate in gates.items():
+        app.session.worker.submit(lambda _emit, cancel, gate=gate: gate.wait(cancel), purpose)
+    app.send("Hello")
+    for purpose, gate in gates.items():
+        await until(lambda purpose=purpose: f"Waiting for {purpose}" in labels(app.transcript))
+        gate.open()
+    await app.idle()

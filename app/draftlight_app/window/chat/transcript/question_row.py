@@ -45,7 +45,7 @@ class QuestionRow(Row):
         self._answer.clicked.connect(lambda: session.conversation.regenerate(self.message))
         self._waiting = label("The reply will begin when the model has loaded.", "muted")
 
-        self._files = FileChips(editable=False, columns=1)
+        self._files = FileChips(editable=False)
         self._notes: list[QWidget] = [self._files]
         if message.role != "user":
             self._notes.append(ElidedLabel(message.role, "muted"))
@@ -55,8 +55,7 @@ class QuestionRow(Row):
         tools = column(STRETCH, row(self._branches, *buttons, spacing=0, margins=(0, 0, 0, 6)))
         self._shown = QWidget()
         self._shown.setLayout(row(STRETCH, tools, self._bubble))
-        self._layout = column(self._shown, row(self._answer, self._waiting, STRETCH), spacing=0)
-        self.setLayout(self._layout)
+        self.setLayout(column(self._shown, row(self._answer, self._waiting, STRETCH), spacing=0))
         self._files.show_files(message.attachments)
         self._unfold.setVisible(folded)
         self.body.setVisible(bool(message.content))
