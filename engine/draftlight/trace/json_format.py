@@ -44,15 +44,15 @@ class _Token(Struct, rename=_NAMES):
     top_choices: _Top
 
 
-class _Guess(Struct, rename=_NAMES):
+class _Guess(Struct, rename=_NAMES, kw_only=True):
     token_id: _Whole
     text: _Text
     source: Source
     verdict: Verdict
-    top_choices: _Top
     draft_probability: _Share | None = None
     target_probability: _Share | None = None
     confidence: _Share | None = None
+    top_choices: _Top
 
 
 class _Round(Struct):
@@ -114,38 +114,15 @@ def round_to_json(round_: Round, base: Settings | None = None) -> Json:
     settings = settings_to_json(round_.settings)
     if base is not None:
         settings = {name: settings[name] for name in _SETTINGS if getattr(round_.settings, name) != getattr(base, name)}
-    return {
-        "position": round_.position,
+    return _written(round_, _Round) | {
         "tokens": [
-            {
-                "id": token.token_id,
-                "text": token.text,
-                "logprob": max(token.logprob, _LEAST_LOGPROB),
-                "top": _choices_to_json(token.top_choices),
-            }
-            for token in round_.tokens
+            _written(token, _Token) | {"logprob": max(token.logprob, _LEAST_LOGPROB)} for token in round_.tokens
         ],
         "spans": [[span.text, span.position, span.thought] for span in round_.spans],
         "guesses": [
-            {
-                "id": guess.token_id,
-                "text": guess.text,
-                "source": guess.source.value,
-                "verdict": guess.verdict.value,
-                "q": guess.draft_probability,
-                "p": guess.target_probability,
-                "confidence": guess.confidence,
-                "top": _choices_to_json(guess.top_choices),
-            }
-            for guess in round_.guesses
+            _written(g, _Guess) | {"source": g.source.value, "verdict": g.verdict.value} for g in round_.guesses
         ],
         "settings": settings,
-        "auto_length": round_.auto_length,
-        "auto_threshold": round_.auto_threshold,
-        "draft_seconds": round_.draft_seconds,
-        "check_seconds": round_.check_seconds,
-        "seconds": round_.seconds,
-        "plain_seconds": round_.plain_seconds,
     }
 
 
@@ -268,8 +245,11 @@ def _check_round(round_: Round) -> None:
         raise DraftlightError("a span belongs to a token that the reply does not have yet.")
 
 
-def _choices_to_json(choices: tuple[Choice, ...]) -> list[list[Any]]:
-    return [[choice.token_id, choice.text, choice.probability] for choice in choices]
+def _written(record: Token | Guess | Round, kind: type[Struct]) -> Json:
+    fields = {_NAMES.get(name, name): getattr(record, name) for name in kind.__struct_fields__}
+    if "top" in fields:
+        fields["top"] = [[choice.token_id, choice.text, choice.probability] for choice in fields["top"]]
+    return fields
 
 
 def _with_choices(read: _Token | _Guess) -> Json:
