@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QAbstractButton
 from draftlight_app.window.frame.menus import Menus
 from draftlight_app.window.frame.workspace import Workspace
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, button, frame, row, tip
+from draftlight_app.window.kit.widgets import STRETCH, IconButton, button, frame, label, row, tip
 from draftlight_app.window.state.marks import View
 from draftlight_app.window.state.session import Session
 
@@ -44,7 +44,7 @@ class MainWindow(Workspace):
         switch.setAccessibleName("View")
         views = (_joined(button(view.title(), "segment"), actions[view.title()], _VIEWS[view]) for view in View)
         switch.setLayout(row(*views, spacing=0, margins=(2, 2, 2, 2)))
-        items = (chats, self.models, STRETCH, ElidedLabel("View", "muted"), switch, insight, settings)
+        items = (chats, self.models, STRETCH, label("View", "caption"), switch, insight, settings)
         self._top.setLayout(row(*items, spacing=4, margins=(8, 6, 8, 6)))
 
     def closeEvent(self, event: QCloseEvent) -> None:

@@ -18,7 +18,7 @@ from draftlight_app.window.state.alerts import Alert
 from draftlight_app.window.state.marks import View
 from draftlight_app.window.state.session import Session
 
-_COMFORTABLE = 620
+_NARROWEST = 650
 """Pixels of chat, below which the models' names at its top cannot be read."""
 
 
@@ -138,13 +138,13 @@ class Workspace(QMainWindow):
     def _dragged(self) -> None:
         self._widths |= {panel: panel.width() for panel in self._widths if panel.isVisible()}
 
-    def _needed(self, middle: int = 0) -> int:
+    def _needed(self) -> int:
         """The least width of all but the list of chats."""
         beside = self.shows_server or not self.side.isHidden()
-        return max(240 + 22 * theme().font_size, middle) + beside * self.side.minimumWidth()
+        return max(34 * theme().font_size, _NARROWEST) + beside * self.side.minimumWidth()
 
     def _spare(self) -> int:
-        return self.width() - self._needed(_COMFORTABLE) - 2
+        return self.width() - self._needed() - 2
 
     def _arrange(self) -> None:
         self._fit_panels()

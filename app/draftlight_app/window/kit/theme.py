@@ -67,6 +67,11 @@ class Theme(QObject):
         self._applied: tuple[str, int] | None = None
         QApplication.styleHints().colorSchemeChanged.connect(self._follow_system)
 
+    @property
+    def caption_size(self) -> int:
+        """For the labels of the top and bottom bars, which must fit on one line of a small screen."""
+        return min(self.font_size - 1, 13)
+
     def apply(self, mode: str | None = None, font_size: int | None = None) -> None:
         """None keeps what is set."""
         if mode in MODES and mode != self.mode:
@@ -96,6 +101,7 @@ class Theme(QObject):
                 icons=(_RESOURCES / "icons").as_posix(),
                 title_size=round(self.font_size * 1.7),
                 small_size=self.font_size - 1,
+                caption_size=self.caption_size,
             )
         )
         self.changed.emit()

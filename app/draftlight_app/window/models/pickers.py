@@ -11,7 +11,7 @@ from PySide6.QtWidgets import QMenu, QToolButton, QWidget
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, format_size, short_name
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import ElidedLabel, icon, row, tip
+from draftlight_app.window.kit.widgets import icon, label, row, tip
 from draftlight_app.window.models.library import Library
 
 _NAME_WIDTH = 26  # In average characters.
@@ -42,7 +42,9 @@ class _Picker(QToolButton):
 
     def show_name(self, name: str | None, otherwise: str) -> None:
         width = _NAME_WIDTH * self.fontMetrics().averageCharWidth()
-        text = self.fontMetrics().elidedText(short_name(name or otherwise), Qt.TextElideMode.ElideMiddle, width)
+        # Nearly every chat model has this word, and it would crowd out the size. The tooltip keeps it.
+        text = short_name(name or otherwise).replace("-Instruct", "")
+        text = self.fontMetrics().elidedText(text, Qt.TextElideMode.ElideMiddle, width)
         self.setText("\u200e" + text.replace("&", "&&") + "\u200e")
         self.setToolTip(tip(name or ""))
 
@@ -83,9 +85,9 @@ class PairPicker(QWidget):
         """The drafts for the target, once they have been compared."""
         self.target_button = _Picker("Target model", self._fill_targets)
         self.draft_button = _Picker("Draft model", self._fill_drafts)
-        draft_label = ElidedLabel("Draft", "muted")
+        draft_label = label("Draft", "caption")
         draft_label.setContentsMargins(10, 0, 0, 0)
-        target_label = ElidedLabel("Target", "muted")
+        target_label = label("Target", "caption")
         target_label.setToolTip(tip("The large model. It checks the guesses, and alone decides what the reply says."))
         draft_label.setToolTip(tip("The small model that guesses ahead. It changes the speed, never the text."))
         self.setLayout(row(target_label, self.target_button, draft_label, self.draft_button, spacing=3))

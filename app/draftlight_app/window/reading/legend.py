@@ -10,8 +10,6 @@ from draftlight_app.window.kit.widgets import row, tip
 from draftlight_app.window.state.marks import MEANINGS, Look, Mark
 
 _Line = QTextCharFormat.UnderlineStyle
-_LARGEST = 14
-"""Points. Beyond, the legend would fill a small window's status bar."""
 _LOOKUP = "A dashed line: the guess was looked up in earlier text, and did not come from the draft model."
 
 
@@ -75,7 +73,7 @@ class _Sample(QWidget):
 
     def _write(self) -> None:
         style = QTextCharFormat()
-        style.setFontPointSize(min(theme().font_size - 1, _LARGEST))
+        style.setFontPointSize(theme().caption_size)
         style.setForeground(QColor(theme().colours.text))
         style.merge(mark_format(*self._look, light=self._light))
         self._text.clear()
