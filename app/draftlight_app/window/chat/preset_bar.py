@@ -18,7 +18,8 @@ class PresetBar(QWidget):
         self.names.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.names.setCompleter(None)  # type: ignore[arg-type]
         self.names.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
-        self.names.setAccessibleName("Preset")
+        self.names.setMinimumWidth(100)
+        self.names.setAccessibleName("Preset of system prompt and sampling")
         self.save.setToolTip("Keep this chat's system prompt and sampling under this name.")
         layout = row(self.names, self.save, self.delete)
         layout.setStretch(0, 1)

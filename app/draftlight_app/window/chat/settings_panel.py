@@ -13,11 +13,13 @@ from PySide6.QtWidgets import (
     QLineEdit,
     QPlainTextEdit,
     QScrollArea,
+    QSizePolicy,
     QWidget,
 )
 
 from draftlight import DRAFT_SETTINGS, MAX_DRAFT
 from draftlight_app.window.chat.preset_bar import PresetBar
+from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
 from draftlight_app.window.kit.widgets import button, label, row, tip
 from draftlight_app.window.state.alerts import Alert
@@ -60,7 +62,7 @@ class SettingsPanel(QScrollArea):
         self.thinking = QComboBox()
         self.thinking.addItems(["As the model likes", "On", "Off"])
         self.thinking.activated.connect(lambda number: self._change("thinking", (None, True, False)[number]))
-        self.lookup = QCheckBox("Guess from earlier text")
+        self.lookup = QCheckBox("Use earlier text")
         self.lookup.clicked.connect(lambda: self._change("lookup", self.lookup.isChecked()))
         self.context = WholeBox(maximum=_MOST, singleStep=1024)
         self.context.setSpecialValueText("Largest that fits")
@@ -83,8 +85,9 @@ class SettingsPanel(QScrollArea):
         form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
 
         def heading(text: str, action: str = "", act: Callable[[], None] | None = None) -> None:
-            line = row(label(text, "heading", wrap=True), margins=(0, 8 if form.rowCount() else 0, 0, 0))
-            line.setStretch(0, 1)
+            name = label(text, "heading", wrap=act is None)
+            name.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Preferred)
+            line = flow(name, margins=(0, 8 if form.rowCount() else 0, 0, 0))
             if act is not None:
                 link = button(action, "flat")
                 link.clicked.connect(act)
@@ -97,6 +100,7 @@ class SettingsPanel(QScrollArea):
             for each in (name, widget):
                 each.setToolTip(tip(meaning))
             widget.installEventFilter(self)
+            widget.setMinimumWidth(130)
             widget.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
             if beside is None:
                 form.addRow(name, widget)
@@ -107,7 +111,7 @@ class SettingsPanel(QScrollArea):
             for name in names:
                 add(_NUMBERS[name][0], self.numbers[name], _NUMBERS[name][-1])
 
-        heading("Preset")
+        heading("Chat preset")
         form.addRow(self.presets)
         self.presets.names.installEventFilter(self)
         self.presets.names.setFocusPolicy(Qt.FocusPolicy.StrongFocus)

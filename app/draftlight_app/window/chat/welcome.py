@@ -7,6 +7,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QLabel, QScrollArea, QSizePolicy, QWidget
 
 from draftlight.models import short_name
+from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.theme import application_icon
 from draftlight_app.window.kit.widgets import STRETCH, button, centred, column, label, row
 from draftlight_app.window.models import Library, Offer
@@ -44,7 +45,7 @@ class Welcome(QScrollArea):
             asker.clicked.connect(partial(self.asked.emit, question))
         self.greeting = QWidget()
         self.greeting.setLayout(
-            column(STRETCH, logo, title, self._pair, row(STRETCH, *questions, STRETCH), STRETCH, spacing=14)
+            column(STRETCH, logo, title, self._pair, row(STRETCH, flow(*questions), STRETCH), STRETCH, spacing=14)
         )
         self._layout = column(self.offer, self.greeting, margins=(0, 8, 0, 8))
         page = QWidget()

@@ -14,6 +14,7 @@ from PySide6.QtWidgets import (
     QLabel,
     QLayout,
     QPushButton,
+    QScrollArea,
     QToolButton,
     QVBoxLayout,
     QWidget,
@@ -77,6 +78,14 @@ def centred(layout: QLayout) -> QBoxLayout:
     outer = row(STRETCH, inner, STRETCH, spacing=0, margins=(12, 0, 12, 0))
     outer.setStretch(1, 10_000)
     return outer
+
+
+def scrolling(page: QWidget) -> QScrollArea:
+    """For large text on a small screen."""
+    area = QScrollArea(widgetResizable=True)
+    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    area.setWidget(page)
+    return area
 
 
 def _fill(

@@ -4,11 +4,21 @@ import re
 from collections.abc import Sequence
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QProgressBar, QWidget
+from PySide6.QtWidgets import QProgressBar, QSizePolicy, QWidget
 
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, Needs, format_size
-from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, frame, label, row, set_role
+from draftlight_app.window.kit.widgets import (
+    STRETCH,
+    ElidedLabel,
+    button,
+    column,
+    frame,
+    label,
+    row,
+    scrolling,
+    set_role,
+)
 from draftlight_app.window.models.library import Library
 from draftlight_app.window.models.pickers import FITS
 from draftlight_app.window.models.rows import Row, RowList, facts
@@ -57,14 +67,19 @@ class Details(QWidget):
         card = frame("card")
         card.setLayout(column(self.memory, self._meter, self._parts, self.disk, margins=(14, 10, 14, 10)))
         self._pairing = QWidget()
-        self._pairing.setLayout(column(row(label("Draft", "heading"), STRETCH, self.get_draft), self.drafts, card))
+        pairing = column(row(label("Draft", "heading"), STRETCH, self.get_draft), self.drafts, card)
+        pairing.setStretchFactor(self.drafts, 1)
+        self._pairing.setLayout(pairing)
         self.reason.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         heading = column(self._title, self._name, self._facts, spacing=1)
         layout = column(heading, column(self._note, self.reason, spacing=2), self._pairing, spacing=10)
         layout.setStretchFactor(self._pairing, 1000)
         layout.addStretch(1)
-        layout.addLayout(row(self.remove, STRETCH, self.download, self.load))
-        self.setLayout(layout)
+        self.drafts.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
+        self.drafts.setMinimumHeight(110)
+        page = QWidget()
+        page.setLayout(layout)
+        self.setLayout(column(scrolling(page), row(self.remove, STRETCH, self.download, self.load)))
 
     @property
     def draft(self) -> ModelInfo | None:

@@ -5,11 +5,11 @@ from functools import partial
 
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QShowEvent
-from PySide6.QtWidgets import QDialog, QMessageBox, QProgressBar, QPushButton, QScrollArea, QTabWidget, QWidget
+from PySide6.QtWidgets import QDialog, QMessageBox, QProgressBar, QPushButton, QTabWidget, QWidget
 
 from draftlight import Progress, models
 from draftlight.models import CataloguePair, ModelInfo, format_size, short_name
-from draftlight_app.window.kit.widgets import ElidedLabel, button, column, frame, label, row
+from draftlight_app.window.kit.widgets import ElidedLabel, button, column, frame, label, row, scrolling
 from draftlight_app.window.models.details import Details
 from draftlight_app.window.models.finder import Finder
 from draftlight_app.window.models.library import Library
@@ -66,7 +66,7 @@ class ModelManager(QDialog):
         self._fill()
 
     def _lay_out(self) -> None:
-        right = column(self.finder.files, _scrolling(self.details))
+        right = column(self.finder.files, self.details)
         sides = row(column(self.finder, self.list), right, spacing=20)
         sides.setContentsMargins(0, 12, 0, 0)
         sides.setStretch(0, 2)
@@ -74,7 +74,7 @@ class ModelManager(QDialog):
         page = QWidget()
         page.setLayout(sides)
         self._tabs.addTab(page, "Models")
-        self._tabs.addTab(_scrolling(self.storage), "Threads and storage")
+        self._tabs.addTab(scrolling(self.storage), "Threads and storage")
         self.problem.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         self._problem_box.setLayout(row(self.problem, margins=(12, 8, 12, 8)))
         self._bar.setAccessibleName("Download")
@@ -234,14 +234,6 @@ class ModelManager(QDialog):
             self._bar.setMaximum(1000 if progress.total else 0)
             self._bar.setValue(1000 * progress.done // max(progress.total, 1))
         self._progress_box.setVisible(progress is not None)
-
-
-def _scrolling(page: QWidget) -> QScrollArea:
-    """For large text on a small screen."""
-    area = QScrollArea(widgetResizable=True)
-    area.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-    area.setWidget(page)
-    return area
 
 
 def _pair_row(pair: CataloguePair, memory: int | None, recommended: bool) -> Row:

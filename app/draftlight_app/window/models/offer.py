@@ -29,7 +29,7 @@ class Offer(QWidget):
         about = "A small draft model guesses the next words, and the target checks them all at once. Both run here."
         body = QWidget()
         body.setMaximumWidth(660)
-        heading = column(label("Choose a pair of models", "title"), label(about, "muted", wrap=True))
+        heading = column(label("Choose a pair of models", "title", wrap=True), label(about, "muted", wrap=True))
         body.setLayout(column(heading, self._cards, row(more, STRETCH), spacing=12))
         middle = row(STRETCH, body, STRETCH)
         middle.setStretchFactor(body, 100)

@@ -38,7 +38,7 @@ class _Picker(QToolButton):
         self._draw()
 
     def minimumSizeHint(self) -> QSize:
-        return QSize(min(90, self.sizeHint().width()), super().minimumSizeHint().height())
+        return QSize(min(64, self.sizeHint().width()), super().minimumSizeHint().height())
 
     def show_name(self, name: str | None, otherwise: str) -> None:
         width = _NAME_WIDTH * self.fontMetrics().averageCharWidth()

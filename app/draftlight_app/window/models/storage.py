@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFileDialog, QFrame, QLayout, QWidget
 
 from draftlight import models
 from draftlight.models import format_size
+from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.numbers import DecimalBox, WholeBox
 from draftlight_app.window.kit.widgets import STRETCH, button, column, frame, label, row
 from draftlight_app.window.models.library import Library
@@ -65,7 +66,7 @@ class StoragePage(QWidget):
             "Packed weights",
             "The CPU runner keeps a packed copy of each model, to start quickly. Past the cap, the least recently "
             "used copy goes. The models themselves stay.",
-            row(label("Keep at most"), self.cap, STRETCH, self.used, self.clear, spacing=8),
+            flow(label("Keep at most"), self.cap, self.used, self.clear, spacing=12),
         )
         folders = _section(
             "Folders",

@@ -3,7 +3,7 @@ import asyncio
 import pytest
 from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
-from PySide6.QtWidgets import QMenu
+from PySide6.QtWidgets import QMenu, QScrollArea
 
 from draftlight import Progress
 from draftlight_app.store import Preferences
@@ -185,5 +185,9 @@ async def test_the_window_fits_a_small_screen_at_any_text_size(app, page, size):
     await asyncio.sleep(0.05)
     least = app.window.minimumSizeHint()
     assert least.width() <= 1024 and least.height() <= 640
+    app.window.open_chat(None)
+    await asyncio.sleep(0.05)
+    areas = [area for area in app.window.findChildren(QScrollArea) if area.isVisible()]
+    assert [type(area).__name__ for area in areas if area.horizontalScrollBar().maximum()] == []
     app.window.resize(1900, 640)
     await until(app.window.sidebar.isVisible)
