@@ -6,7 +6,7 @@ from functools import partial
 
 from PySide6.QtCore import QSize, Qt, Signal
 from PySide6.QtGui import QAction
-from PySide6.QtWidgets import QMenu, QToolButton, QWidget
+from PySide6.QtWidgets import QMenu, QSizePolicy, QToolButton, QWidget
 
 from draftlight import models
 from draftlight.models import DraftOption, ModelInfo, format_size, short_name
@@ -32,13 +32,14 @@ class _Picker(QToolButton):
         self.setFocusPolicy(Qt.FocusPolicy.TabFocus)
         self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
         self.setLayoutDirection(Qt.LayoutDirection.RightToLeft)  # Puts the arrow after the name.
+        self.setSizePolicy(QSizePolicy.Policy.Maximum, QSizePolicy.Policy.Fixed)
         self.setIconSize(QSize(12, 12))
         self.clicked.connect(self._open)
         theme().changed.connect(self._draw)
         self._draw()
 
     def minimumSizeHint(self) -> QSize:
-        return QSize(min(64, self.sizeHint().width()), super().minimumSizeHint().height())
+        return QSize(min(90, self.sizeHint().width()), super().minimumSizeHint().height())
 
     def show_name(self, name: str | None, otherwise: str) -> None:
         width = _NAME_WIDTH * self.fontMetrics().averageCharWidth()

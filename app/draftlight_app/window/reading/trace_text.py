@@ -1,4 +1,4 @@
-"""What the reading view and the token view share: text whose tokens can be pointed at, walked and selected."""
+"""What the views of a reply share: text whose tokens can be pointed at, walked and selected."""
 
 import re
 from bisect import bisect_right

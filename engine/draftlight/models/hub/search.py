@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Any
 
-from draftlight.models.hub.client import Hub, on_hub
 from draftlight.models.hub.names import HubName, gguf_sets, hub_name, is_companion, pick_gguf
 from draftlight.system.errors import DraftlightError
 
@@ -24,6 +23,8 @@ class HubMatch:
 
 def search_hub(words: str, cancel: Event | None = None) -> list[HubMatch]:
     """The language models with safetensors or GGUF weights among the 50 most downloaded whose names match."""
+    from draftlight.models.hub.client import Hub, on_hub  # Importing the package must not import an HTTP client.
+
     if not 0 < len(words := " ".join(words.split())) <= _LONGEST:
         raise DraftlightError(f"A search must have 1 to {_LONGEST} characters.")
 

@@ -176,7 +176,7 @@ async def test_a_model_opened_by_a_relative_path_is_remembered_by_its_whole_path
 @pytest.mark.parametrize("size", [10, 14, 20])
 @pytest.mark.parametrize("page", ["Insight", "Chat Settings", "Server"])
 async def test_the_window_fits_a_small_screen_at_any_text_size(app, page, size):
-    await app.start([ROUND])
+    await app.start([ROUND], load={"model": "Meta-Llama-3.1-8B-Q4_K_M", "draft": "Llama-3.2-1B-Q8_0"})
     await app.ask()
     theme().apply(font_size=size)
     app.do(page)
