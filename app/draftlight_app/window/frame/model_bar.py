@@ -47,9 +47,10 @@ class ModelBar(QWidget):
 
     def _changed(self) -> None:
         self._show_pair()
-        info, opened = self._loader.info, self._library.opened
+        info, opened, stock = self._loader.info, self._library.opened, self._library.stock
         names = (info.model, info.draft) if info else ()
-        if new := [name for name in names if name and name not in opened and Path(name).is_absolute()]:
+        listed = {*opened, *(model.name for model in (stock.local if stock else ()))}
+        if new := [name for name in names if name and name not in listed and Path(name).is_absolute()]:
             self._library.set_opened([*new, *opened][:_MOST_OPENED])
         # A scan reads tokenizers, and would slow the first reply, so there must be a reason for it.
         if not self._loader.loading and (self._downloaded or self._loader.info is None):

@@ -75,7 +75,8 @@ class MatchBar(QWidget):
         # The store also finds words in attachments, and in other forms.
         hits = {entry.message_id for entry in self._chats.entries} - {match.message_id for match in self._matches}
         self._matches += [Match(message.id, 0) for message in messages if message.id in hits]
-        self._matches.sort()
+        order = {message.id: number for number, message in enumerate(messages)}
+        self._matches.sort(key=lambda match: order[match.message_id])
         self.setVisible(bool(query and self._chats.entries))
         self._count()
 

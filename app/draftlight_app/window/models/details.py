@@ -19,7 +19,7 @@ from draftlight_app.window.kit.widgets import (
     scrolling,
     set_role,
 )
-from draftlight_app.window.models.library import Library
+from draftlight_app.window.models.library import OPENED, Library
 from draftlight_app.window.models.pickers import FITS
 from draftlight_app.window.models.rows import Row, RowList, facts
 
@@ -187,7 +187,7 @@ class Details(QWidget):
         state = "Loading…" if self.loading else "Loaded"
         self.load.setText(state if is_loaded else "Download and load" if absent else "Load")
         self.load.setEnabled(possible and not is_loaded and (idle or not absent))
-        self.remove.setVisible(target.removable or target.name in self._library.opened)
+        self.remove.setVisible(target.removable or target.origin == OPENED)
         self.remove.setText("Remove…" if target.removable else "Forget")
         self.remove.setEnabled(idle)
 

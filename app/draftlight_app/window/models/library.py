@@ -17,6 +17,8 @@ from draftlight import CancelledError, DraftlightError, Progress, models
 from draftlight.models import CataloguePair, ModelInfo, Needs
 
 T = TypeVar("T")
+OPENED = "Opened by path"
+"""The origin of a model that is listed only because it was once loaded."""
 _CLOSING_SECONDS = 2.0
 
 
@@ -48,7 +50,8 @@ class Stock:
 def take_stock(opened: Sequence[str], cancel: threading.Event) -> Stock:
     local = models.local_models(cancel)
     known = {model.name for model in local}
-    local += [models.look_up(path, cancel) for path in opened if path not in known and os.path.exists(path)]  # noqa: PTH110
+    apart = [path for path in opened if path not in known and os.path.exists(path)]  # noqa: PTH110
+    local += [replace(models.look_up(path, cancel), origin=OPENED) for path in apart]
     by_name = {model.name: model for model in local}
 
     def as_here(model: ModelInfo) -> ModelInfo:

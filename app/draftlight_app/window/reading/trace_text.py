@@ -27,7 +27,7 @@ from draftlight_app.window.state.matches import folded
 
 COPY_AS = QTextFormat.Property.UserProperty.value + 1
 """What a copy holds in place of characters with this property: nothing for a guess, TeX for a formula."""
-WAITING_MILLISECONDS = 50
+WAITING_MILLISECONDS = 25
 """Between two looks at a formula or a lexer that is being prepared."""
 GAP = "\u00a0"
 """Between a guess and its correction, which it keeps on one line."""

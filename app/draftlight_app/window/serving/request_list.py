@@ -31,7 +31,7 @@ class RequestList(QTreeWidget):
         self.itemSelectionChanged.connect(self._choose)
         theme().changed.connect(self._recolour)
 
-    def refresh(self, changed: set[Request], shown: Request | None) -> None:
+    def refresh(self, changed: set[Request], shown: Request | None, busy_with: str) -> None:
         blocked = self.blockSignals(True)
         for request in self._items.keys() - set(self._history.requests):
             self.takeTopLevelItem(self.indexOfTopLevelItem(self._items.pop(request)))
@@ -39,9 +39,11 @@ class RequestList(QTreeWidget):
             if request not in self._items:
                 self._items[request] = QTreeWidgetItem()
                 self.insertTopLevelItem(index, self._items[request])
-            elif request not in changed:
+            elif request not in changed and request.state is not State.QUEUED:
                 continue
             _fill(self._items[request], request)
+            if request.state is State.QUEUED and busy_with:
+                self._items[request].setText(_COLUMNS.index("State"), f"Queued behind {busy_with}")
         if shown in self._items and not self._items[shown].isSelected():
             self.setCurrentItem(self._items[shown])
         self.blockSignals(blocked)

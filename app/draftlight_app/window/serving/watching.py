@@ -65,7 +65,7 @@ class Watching(QSplitter):
 
     def _heard(self, request: Request) -> None:
         self._changed = (self._changed | {request}).intersection(self._switch.history.requests)
-        if self.isVisible() and not self._timer.isActive():
+        if self.isVisible() and not 0 <= self._timer.remainingTime() <= _FRAME_MS:
             self._timer.start(_FRAME_MS)
 
     def _choose(self, request: Request) -> None:
@@ -93,7 +93,7 @@ class Watching(QSplitter):
         if self.follow.isChecked():
             self.shown = self._latest()
         shown, trace = self.shown, self.shown.trace if self.shown else None
-        self.requests.refresh(self._changed, shown)
+        self.requests.refresh(self._changed, shown, self._switch.worker.busy_with)
         if trace is not self.reply.trace:
             self.reply.set_trace(trace)
             self.insight.show_trace(trace)
@@ -107,8 +107,8 @@ class Watching(QSplitter):
         self.question.setToolTip(tip(question))
         self.stop.setVisible(shown is not None and shown.state.open)
         self.note.setText(_note(shown, self._switch.worker.busy_with))
-        if shown is not None and shown.state is State.QUEUED and self.isVisible():
-            self._timer.start(_WAITING_MS)  # What it waits for changes without a word from the server.
+        if self.isVisible() and any(request.state is State.QUEUED for request in self._switch.history.requests):
+            self._timer.start(_WAITING_MS)  # What they wait for changes without a word from the server.
         self.note.setVisible(bool(self.note.text()))
         set_role(self.note, "error" if shown and shown.state in (State.FAILED, State.REFUSED) else "muted")
 

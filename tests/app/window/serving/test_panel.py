@@ -92,7 +92,7 @@ def test_a_chat_goes_before_waiting_requests_and_a_request_can_be_stopped(run, p
         running = send(port, {})
         await until(lambda: panel.watching.reply.trace)
         waiting = send(port, {})
-        await until(lambda: [row[0] for row in rows(panel)] == ["Queued", "Running"])
+        await until(lambda: [row[0] for row in rows(panel)] == ["Queued behind a request to the server", "Running"])
         chat = panel.switch.worker.reply(HELLO, Settings())
         panel.watching.stop.click()
         assert "".join([event.text async for event in chat if isinstance(event, Round)]) == "Second in turn"

@@ -1,5 +1,6 @@
 """Rendered Markdown, with or without the marks of its tokens."""
 
+import re
 from bisect import bisect_right
 from collections.abc import Iterator
 
@@ -29,10 +30,8 @@ from draftlight_app.window.state.marks import MarkedText, Place, pending_guesses
 
 _CHARACTERS_A_STEP = 1000
 """Half as many while the reply is live, since each step is then painted too."""
-_DOLLARS_A_STEP = 24
-"""A formula's picture costs as much as a line of words."""
-_MOST_WAITING = 300
-"""Characters that are parsed again and again while formulas before them are being drawn."""
+_FORMULA_SIGN, _SIGNS_A_STEP = re.compile(r"\$+|\\[][()]"), 12
+"""A step also ends after six formulas, since each has a picture to be painted."""
 _TICK_REACH = 4
 """Pixels beside a tick at which the pointer is on it."""
 
@@ -74,9 +73,10 @@ class ReadingView(TraceText):
         self._later.stop()
         self.source.update()
         text, fed, parsed = self.source.text, self._fed, None
-        if not self._waiting or fed - self._parser.closed_at < _MOST_WAITING:
-            step = _CHARACTERS_A_STEP // (1 + self.live)
-            fed = min(fed + step // (1 + text.count("$", fed, fed + step) // _DOLLARS_A_STEP), len(text))
+        if not self._waiting:  # Text after a formula that is being drawn would be written twice.
+            end = min(fed + _CHARACTERS_A_STEP // (1 + self.live), len(text))
+            signs = [sign.end() for sign in _FORMULA_SIGN.finditer(text, fed, end)]
+            fed = signs[_SIGNS_A_STEP - 1] if len(signs) > _SIGNS_A_STEP else end
         growing = self.live or fed < len(text)
         if (fed, growing, False) != (self._fed, self._growing, self._waiting):
             self._fed = self._runs.fed = fed
