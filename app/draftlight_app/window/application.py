@@ -26,8 +26,9 @@ from draftlight_app.window.state.marks import MarkedText
 from draftlight_app.window.state.session import Session
 from draftlight_app.worker import Worker
 
-_SWITCH_SECONDS = 0.001
-"""How long one thread may keep the GIL from another. Python's 5 ms are several passes of a draft model."""
+_SWITCH_SECONDS = 0.0001
+"""How long one thread may keep the GIL from another. Python's 5 ms are several passes of a draft model, and the
+window pays this wait at each call into Qt while another thread draws a formula."""
 
 
 def run(main: Callable[[], Coroutine[Any, Any, None]]) -> int:

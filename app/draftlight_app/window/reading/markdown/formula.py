@@ -1,7 +1,6 @@
 """TeX formulas as SVG."""
 
 import re
-import threading
 from contextlib import suppress
 from xml.etree import ElementTree
 
@@ -11,8 +10,6 @@ from draftlight_app.window.state.background import NotReadyError, Prepared
 SIZE = 16
 INK = "#010203"
 """Stands for the theme's text colour."""
-window_turn = threading.RLock()
-"""Held while a view is written or painted. Beside a busy thread, each call into Qt waits for the GIL."""
 _LONGEST = 2000
 _WIDEST = 4000
 _TEXT_OR_PERCENT = re.compile(r"\\(?:text[a-z]*|mbox)\{[^{}]*\}|(?<!\\)%")
@@ -26,8 +23,7 @@ def _as_meant(match: re.Match[str]) -> str:
 def _draw(key: tuple[str, bool]) -> Formula | None:
     import ziamath  # It takes a third of a second.
 
-    with window_turn:
-        tex, display = key
+    tex, display = key
     if len(tex) > _LONGEST:
         return None
     # It knows `align`, which it would number, but not these kindred environments.

@@ -18,7 +18,6 @@ from PySide6.QtWidgets import QWidget
 
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import icon
-from draftlight_app.window.reading.markdown.formula import window_turn
 from draftlight_app.window.reading.markdown.items import Line
 from draftlight_app.window.reading.markdown.parse import Parsed, Parser
 from draftlight_app.window.reading.markdown.runs import RunWriter
@@ -66,10 +65,6 @@ class ReadingView(TraceText):
         """Where the guesses that are being checked stand. All other positions are counted without them."""
 
     def refresh(self) -> None:
-        with window_turn:
-            self._step()
-
-    def _step(self) -> None:
         self._later.stop()
         self.source.update()
         text, fed, parsed = self.source.text, self._fed, None
@@ -139,10 +134,6 @@ class ReadingView(TraceText):
                 yield number, line, document.documentLayout().blockBoundingRect(document.findBlock(at))
 
     def paintEvent(self, event: QPaintEvent) -> None:
-        with window_turn:
-            self._paint(event)
-
-    def _paint(self, event: QPaintEvent) -> None:
         if self._writer.decorated:
             with QPainter(self.viewport()) as painter:
                 self._paint_behind(painter, event.rect())
