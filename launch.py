@@ -26,6 +26,10 @@ ROOT = Path(__file__).resolve().parent
 PLATFORM = sys.platform
 NVIDIA_DEVICE = Path("/dev/nvidia0")
 TORCH_INDEX = "https://download.pytorch.org/whl/"
+LABELS = ("cpu", "cu130", "cu132", "cu126")
+"""The builds that torch 2.13 and later come in, in the order in which that index is asked for them."""
+TRITON_FOR_TORCH: dict[tuple[int, ...], str] = {(2, 13): "3.7", (2, 14): "3.8", (2, 15): "3.9", (2, 16): "3.9"}
+"""As their Linux wheels require."""
 NEEDED = ("draftlight_app", "numba", "PySide6", "torch", "transformers")
 
 
@@ -55,16 +59,36 @@ def has_nvidia_gpu() -> bool:
     return "GPU " in (output_of("nvidia-smi", "-L") or "") or NVIDIA_DEVICE.exists()
 
 
-def cuda_builds() -> list[str]:
-    """The builds of torch that this driver and these cards can run, best first."""
-    driver = re.search(r"CUDA[A-Z ]* Version: *([\d.]+)", output_of("nvidia-smi") or "")
+def cuda_range() -> tuple[int, int]:
+    """The oldest and newest build of torch that the driver and the newest card can run, as in its label: 126 is cu126.
+
+    By PyTorch's release table, CUDA 12.6 has code up to Hopper, and CUDA 13 from Turing on. A driver runs every build
+    of its own major version or an earlier one.
+    """
+    driver = re.search(r"CUDA[A-Z ]* Version: *(\d+)\.\d+", output_of("nvidia-smi") or "")
     cards = re.findall(r"\d+\.\d+", output_of("nvidia-smi", "--query-gpu=compute_cap", "--format=csv,noheader") or "")
-    cuda = numbers(driver[1]) if driver else (13,)
-    if cuda < (12,):
-        raise SetupError("The NVIDIA driver is too old for torch. Update it, or set DRAFTLIGHT_TORCH=cpu.")
-    if cards and max(map(numbers, cards)) < (7, 5):  # Later builds have no code for cards before Turing.
-        return ["cu126"]
-    return [*(["cu130"] if cuda >= (13,) else []), "cu129", "cu128", "cu126"]
+    major, card = int(driver[1]) if driver else 13, max(map(numbers, cards), default=(8, 0))
+    oldest, newest = 130 if card >= (10, 0) else 126, 10 * (min(major, 12) if card < (7, 5) else major) + 9
+    if newest < oldest:
+        raise SetupError(
+            f"This GPU needs a driver for CUDA {oldest // 10} to run torch, and has one for CUDA {major}. Update the "
+            "driver and run this again, or set DRAFTLIGHT_TORCH=cpu."
+        )
+    return oldest, newest
+
+
+def label_of(version: str) -> str:
+    """The build of a torch version. PyPI's have no label after a `+`, and on Linux are built with CUDA 13."""
+    return version.partition("+")[2] or ("cu130" if PLATFORM == "linux" else "cpu")
+
+
+def windows_extras(version: str) -> dict[str, str | None]:
+    """What a CUDA build brings along on Linux, by what it speeds up. None if no release is known to match."""
+    triton = TRITON_FOR_TORCH.get(numbers(version)[:2])
+    return {
+        "matrix products": f"cuda-bindings=={label_of(version)[2:4]}.*",
+        "attention": triton and f"triton-windows=={triton}.*",
+    }
 
 
 class Environment:
@@ -128,11 +152,13 @@ class Environment:
             self.pip("install", "--no-deps", *index, f"torch=={version}")
         # With `===`, pip can take no other build of torch, whatever the other packages ask for.
         self.pip("install", f"torch==={version}", *arguments)
-        if build == "cuda" and PLATFORM == "win32":
+        for purpose, package in windows_extras(version).items() if (build, PLATFORM) == ("cuda", "win32") else ():
             try:
-                self.pip("install", "triton-windows")
+                if package is None:
+                    raise SetupError
+                self.pip("install", package)
             except SetupError:
-                say("Triton could not be installed. The CUDA runner works without it, but more slowly.")
+                say(f"The GPU's kernels for {purpose} could not be installed, so replies will be slower.")
 
     def pip(self, *arguments: str) -> None:
         command: list[str | Path] = [self.python, "-m", "pip", "--disable-pip-version-check", *arguments]
@@ -190,22 +216,21 @@ def find_torch(environment: Environment, build: str) -> tuple[str, list[str]]:
     """An exact version of the wanted build, and pip's options for fetching it. pip's own sources come first."""
     required = re.search(r'"torch>=([\d.]+)"', (ROOT / "pyproject.toml").read_text(encoding="utf-8"))
     oldest = numbers(required[1]) if required else ()
-    labels = ["cpu"] if build == "cpu" else cuda_builds()
-    unlabelled = "cu130" if PLATFORM == "linux" else "cpu"  # PyPI's builds have no label after a `+`.
+    low, high = cuda_range() if build == "cuda" else (0, 0)
 
-    def first_fit(versions: list[str], label: str) -> str | None:
-        fitting = (v for v in versions if (v.partition("+")[2] or unlabelled) == label and numbers(v) >= oldest)
+    def suits(label: str) -> bool:
+        return label == "cpu" if build == "cpu" else label[:2] == "cu" and low <= int(label[2:5]) <= high
+
+    def first_fit(versions: list[str]) -> str | None:
+        fitting = (version for version in versions if suits(label_of(version)) and numbers(version) >= oldest)
         return next(filter(environment.allows_torch, fitting), None)
 
-    installed = environment.installed_torch()
-    if installed and any(first_fit([installed], label) for label in labels):
-        return installed, []
-    at_hand = environment.torch_versions([])
+    installed, labels = environment.installed_torch(), list(filter(suits, LABELS))
+    if version := first_fit([installed] if installed else []) or first_fit(environment.torch_versions([])):
+        return version, []
     for label in labels:
-        if version := first_fit(at_hand, label):
-            return version, []
         index = ["--index-url", TORCH_INDEX + label]
-        if version := first_fit(environment.torch_versions(index), label):
+        if version := first_fit(environment.torch_versions(index)):
             return version, index
     raise SetupError(
         f"No {build.upper()} build of torch was found, in pip's own sources or at {TORCH_INDEX}{labels[0]}. Check the "

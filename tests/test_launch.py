@@ -45,7 +45,7 @@ def machine(monkeypatch):
     return become
 
 
-INDEX = {label: [f"9.2.0+{label}"] for label in ("cpu", "cu126", "cu128", "cu130")}
+INDEX = {label: [f"9.2.0+{label}"] for label in ("cpu", "cu126", "cu130", "cu132")}
 
 
 @pytest.mark.parametrize(
@@ -53,7 +53,10 @@ INDEX = {label: [f"9.2.0+{label}"] for label in ("cpu", "cu126", "cu128", "cu130
     [
         (("linux",), "9.2.0+cpu"),
         (("linux", "13.1"), "9.2.0"),
-        (("linux", "12.8", "12.0"), "9.2.0+cu128"),
+        (("linux", "12.8", "8.9"), "9.2.0+cu126"),
+        (("win32", "12.9", "9.0"), "9.2.0+cu126"),
+        (("win32", "13.1", "12.0"), "9.2.0+cu130"),
+        (("win32", "14.0", "12.0"), "9.2.0+cu130"),
         (("linux", "13.0", "6.1"), "9.2.0+cu126"),
         (("win32",), "9.2.0"),
         (("win32", "13.0"), "9.2.0+cu130"),
@@ -65,6 +68,46 @@ def test_torchs_build_suits_the_machine(machine, system, version):
     found, index = launch.find_torch(Sources(PYPI, INDEX), launch.choose_build(None))
     label = version.partition("+")[2]
     assert (found, index) == (version, ["--index-url", launch.TORCH_INDEX + label] if label else [])
+
+
+@pytest.mark.parametrize("system", [("win32", "12.9", "12.0"), ("linux", "12.8", "10.0"), ("linux", "11.8", "8.6")])
+def test_a_driver_that_no_build_suits_is_named_before_anything_is_fetched(machine, system):
+    machine(*system)
+    sources = Sources(PYPI, INDEX, installed="9.2.0+cu126")
+    with pytest.raises(launch.SetupError, match="Update the driver"):
+        launch.find_torch(sources, "cuda")
+    assert sources.asked == []
+
+
+@pytest.mark.parametrize(
+    ("installed", "card", "kept"),
+    [
+        ("9.9.0+cu135", "12.0", True),
+        ("9.1.0+cu126", "8.9", True),
+        ("9.1.0+cu126", "12.0", False),
+        ("9.9.0+cu132", "6.1", False),
+    ],
+)
+def test_an_installed_build_stays_if_the_card_can_run_it(machine, installed, card, kept):
+    machine("win32", "13.0", card)
+    assert (launch.find_torch(Sources(PYPI, INDEX, installed), "cuda")[0] == installed) == kept
+
+
+@pytest.mark.parametrize(
+    ("version", "extras"),
+    [
+        ("2.13.0+cu126", ["cuda-bindings==12.*", "triton-windows==3.7.*"]),
+        ("2.14.1+cu132", ["cuda-bindings==13.*", "triton-windows==3.8.*"]),
+        ("9.2.0+cu130", ["cuda-bindings==13.*"]),
+    ],
+)
+def test_windows_gets_the_kernel_packages_that_match_its_torch(machine, capsys, version, extras):
+    machine("win32", "13.0")
+    sources, calls = Sources([], installed=version), []
+    sources.pip = lambda *arguments: calls.append(arguments[1])
+    sources.install("cuda", ".")
+    assert calls == [f"torch==={version}", *extras]
+    assert ("slower" in capsys.readouterr().err) == (len(extras) < 2)
 
 
 def test_a_cpu_wheel_among_pips_own_sources_needs_no_other_host(machine):
