@@ -10,16 +10,17 @@ from typing import Self
 from draftlight.chat.prompt import Encoded, Prompt, Prompter, Tool
 from draftlight.chat.text import ReplyText
 from draftlight.decoding import survey
-from draftlight.decoding.drafters.protocol import Drafter
-from draftlight.decoding.pair import Pair
-from draftlight.decoding.reply import Reply
+from draftlight.decoding.loaded_pair import LoadedPair
+from draftlight.decoding.reply import write_reply
+from draftlight.decoding.sequence import TokenSequence
 from draftlight.info import EngineInfo
 from draftlight.runners.sampling import Rule
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
 from draftlight.trace.events import Event, Notice, OnProgress, Round
 from draftlight.trace.settings import MAX_DRAFT, Settings
 
-OpenDraft = Callable[[Pair, str, OnProgress, threading.Event | None], tuple[Drafter, list[Notice]]]
+OpenDraft = Callable[[LoadedPair, str, OnProgress, threading.Event | None], list[Notice]]
+"""Gives the pair the named draft."""
 _REPLY_ROOM = 1024
 """Old turns make way for this many tokens of reply, or for a quarter of the context if that is less."""
 
@@ -27,8 +28,8 @@ _REPLY_ROOM = 1024
 class Engine:
     """Made by `draftlight.load`. Calls from several threads take turns."""
 
-    def __init__(self, pair: Pair, prompter: Prompter, info: EngineInfo, open_draft: OpenDraft) -> None:
-        self._pair: Pair | None = pair
+    def __init__(self, pair: LoadedPair, prompter: Prompter, info: EngineInfo, open_draft: OpenDraft) -> None:
+        self._pair: LoadedPair | None = pair
         self._prompter, self._open_draft = prompter, open_draft
         self._lock = threading.RLock()
         self._target_notices = info.notices
@@ -87,16 +88,14 @@ class Engine:
         With `required=False` that failure is a notice in `info`, not an error.
         """
         with self._turn() as pair:
-            pair.set_drafter(None)
+            pair.set_draft(None)
             self.info = replace(self.info, draft=None, notices=self._target_notices)
             if draft is None:
                 return
             try:
-                drafter, notices = self._open_draft(pair, str(draft), progress or (lambda _: None), cancel)
-                pair.set_drafter(drafter)
-                pair.measure_draft()
+                notices = self._open_draft(pair, str(draft), progress or (lambda _: None), cancel)
             except DraftlightError as error:
-                pair.set_drafter(None)
+                pair.set_draft(None)
                 if required or isinstance(error, CancelledError):
                     raise
                 notice = Notice("draft", f"Drafting with a model is off. {error}")
@@ -139,7 +138,7 @@ class Engine:
         self.close()
 
     @contextmanager
-    def _turn(self) -> Iterator[Pair]:
+    def _turn(self) -> Iterator[LoadedPair]:
         with self._lock:
             if self._pair is None:
                 raise DraftlightError("The engine is closed. Load the model again.")
@@ -184,7 +183,8 @@ class Engine:
             continues=isinstance(prompt, str),
             show_control=bool(tools),
         )
-        yield from Reply(pair, encoded.ids, text, settings, _after_first(settings, steer), cancel, resume).events(began)
+        sequence = TokenSequence(pair, encoded.ids, resume, text, settings.max_tokens, cancel)
+        yield from write_reply(pair, sequence, settings, _after_first(settings, steer), began)
 
 
 def _steering(settings: Settings | Callable[[], Settings] | None) -> Callable[[], Settings]:

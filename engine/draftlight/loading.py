@@ -9,17 +9,18 @@ from threading import Event
 
 from draftlight.chat.prompt import Prompter
 from draftlight.chat.vocabulary import Vocabulary
-from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.footprint import measure
 from draftlight.checkpoint.vocabulary_fit import PairFit, check_pair
 from draftlight.decoding.drafters.model import ModelDrafter
-from draftlight.decoding.drafters.protocol import Drafter
 from draftlight.decoding.drafters.translated import TranslatedDrafter
-from draftlight.decoding.pair import Pair
+from draftlight.decoding.loaded_pair import LoadedPair
+from draftlight.decoding.timing import measure_draft, measure_target
 from draftlight.engine import Engine
 from draftlight.info import EngineInfo
-from draftlight.models.budget import plan_context
+from draftlight.models.budget import only_guesses, plan_memory
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.protocol import Runner, RunnerOptions
+from draftlight.runners.protocol import MemoryPlan, Runner, RunnerOptions
 from draftlight.runners.select import choose_runner, start_runner
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
 from draftlight.trace.events import Notice, OnProgress, Progress
@@ -55,23 +56,32 @@ def load(
     drafts = _Drafts(target, runner, draft_device or device, threads)
     try:
         companion = None if draft is None else drafts.checkpoint(str(draft), report, cancel)[0]
-        size, warnings = plan_context(target, companion, choice.runner, context, device)
+        beside = companion if draft_device in (None, device) else None  # On its own device, a draft plans for itself.
+        memory, warnings = plan_memory(target, beside, choice.runner, context, device)
     except DraftlightError as error:
         if draft is None or require_draft or isinstance(error, CancelledError):
             raise
         drafts.failure = error
-        size, warnings = plan_context(target, None, choice.runner, context, device)
+        memory, warnings = plan_memory(target, None, choice.runner, context, device)
+    drafts.memory = memory.plans[1] if memory.plans[1:] else None
     tokenizer = target.tokenizer()
     prompter, vocabulary = Prompter(tokenizer), Vocabulary(tokenizer)
     check_cancel(cancel)
 
     with ExitStack() as on_failure:
-        options = RunnerOptions(context=size, device=device, threads=threads, progress=report, cancel=cancel)
+        options = RunnerOptions(
+            context=memory.context,
+            memory=memory.plans[0],
+            device=device,
+            threads=threads,
+            progress=report,
+            cancel=cancel,
+        )
         started = _start(target, choice.runner, options, runner == "auto")
-        pair = Pair(started, vocabulary, target.end_ids, time.perf_counter)
+        pair = LoadedPair(started, vocabulary, target.end_ids(), time.perf_counter)
         on_failure.callback(pair.close)
         report(Progress("measure", "Timing the model"))
-        pair.measure_target(cancel)
+        measure_target(pair, cancel)
         notices = [*choice.notices, *started.notices, *warnings, *prompter.notices]
         if started.cannot_rewind:
             notices.append(Notice("draft", f"Drafting is off. {started.cannot_rewind}"))
@@ -101,6 +111,7 @@ class _Drafts:
     threads: int | None
     opened: tuple[Checkpoint, PairFit] | None = None
     failure: DraftlightError | None = None
+    memory: MemoryPlan | None = None
     """How `load` fared with the first draft, so that `open` need not try again."""
 
     def checkpoint(self, name: str, progress: OnProgress, cancel: Event | None) -> tuple[Checkpoint, PairFit]:
@@ -110,8 +121,8 @@ class _Drafts:
         self.opened = draft, fit
         return self.opened
 
-    def open(self, pair: Pair, name: str, progress: OnProgress, cancel: Event | None) -> tuple[Drafter, list[Notice]]:
-        failure, self.failure = self.failure, None
+    def open(self, pair: LoadedPair, name: str, progress: OnProgress, cancel: Event | None) -> list[Notice]:
+        failure, memory, self.failure, self.memory = self.failure, self.memory, None, None
         if failure is not None:
             self.opened = None
             raise failure
@@ -125,7 +136,8 @@ class _Drafts:
             context=min(pair.target.context, draft.max_context),
             device=self.device,
             threads=self.threads,
-            drafting=2 * _weights(draft) < _weights(self.target),  # A draft of the target's size stays exact.
+            drafting=only_guesses(measure(draft), measure(self.target)),
+            memory=memory,
             progress=progress,
             cancel=cancel,
         )
@@ -136,14 +148,16 @@ class _Drafts:
                 raise DraftlightError(f"{name} cannot be a draft. {runner.cannot_rewind}")
             told = (notice for notice in (*choice.notices, *runner.notices) if notice.kind != "gpu")
             notices = [replace(notice, message=f"Draft: {notice.message}") for notice in told]
-            drafter: Drafter = ModelDrafter(runner, pair.target.vocab_size)
+            drafter = ModelDrafter(runner, pair.target.vocab_size)
             if fit.kind == "translated":
                 tokenizer = draft.tokenizer()
                 encode = Prompter(tokenizer).encode_text
                 drafter = TranslatedDrafter(runner, encode, Vocabulary(tokenizer), pair.vocabulary)
                 notices.append(Notice("draft", f"Draft {name}: {fit.reason}"))
             on_failure.pop_all()
-        return drafter, notices
+        pair.set_draft(drafter)
+        measure_draft(pair, runner)
+        return notices
 
 
 def _start(checkpoint: Checkpoint, runner: str, options: RunnerOptions, may_hand_over: bool) -> Runner:
@@ -154,10 +168,6 @@ def _start(checkpoint: Checkpoint, runner: str, options: RunnerOptions, may_hand
     raise NotEnoughMemoryError(
         f"Memory ran out while loading {checkpoint.name}. Close other programs, or choose a smaller model."
     )
-
-
-def _weights(checkpoint: Checkpoint) -> int:
-    return sum(math.prod(checkpoint.weight(name).shape) for name in checkpoint.weight_names())
 
 
 def _check_whole(name: str, value: int | None, low: int, high: float) -> None:

@@ -96,7 +96,7 @@ def converted_models():
             converter(folder, gguf.LlamaFileType.ALL_F32, folder / "a.gguf", fuse_qkv=fused).write()
             checkpoint = open_checkpoint(folder / "a.gguf")
             rebuilt = transformers.AutoModelForCausalLM.from_config(checkpoint.config()).eval()
-            weights = {key: torch.from_numpy(checkpoint.weight(key).floats()) for key in checkpoint.weight_names()}
+            weights = {key: torch.from_numpy(checkpoint.tensors[key].floats()) for key in checkpoint.tensors}
             rebuilt.load_state_dict(weights, strict=False)
             error = (rebuilt(ids).logits - model(ids).logits).abs().max().item()
         yield f"{family}{', fused' * fused}: logits differ by {error:.1e}", error < 1e-4

@@ -18,10 +18,10 @@ import psutil
 
 import draftlight
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.cpu.team import Team
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.sampling import HostScores
+from draftlight.runners.select import start_runner
 
 QUESTIONS = [
     "Explain how a refrigerator works.",
@@ -40,14 +40,14 @@ def reply(engine, chat, **settings):
 
 
 def passes(model, context="200"):
-    runner = CpuRunner(open_checkpoint(model), RunnerOptions(context=int(context) + 32))
+    runner = start_runner(open_checkpoint(model), "cpu", RunnerOptions(context=int(context) + 32), may_hand_over=False)
     prefix, counts = list(range(100, 100 + int(context))), (1, 2, 4, 8, 12, 16, 32)
     runner.read(prefix)
     times = {count: [] for count in counts}
     for _ in range(15):
         for count in counts:
             began = time.perf_counter()
-            runner.score(prefix + [5] * count, count)
+            runner.logits(prefix + [5] * count, count)
             times[count].append(time.perf_counter() - began)
     print(runner.description, f"at {context} tokens of context")
     for count, seconds in times.items():
@@ -124,13 +124,13 @@ def accuracy(model):
             (chat, reply(engine, chat, temperature=0.7, seed=n, max_tokens=256)) for n, chat in enumerate(CHATS * 3)
         ]
         texts = [engine.encode(chat) + trace.token_ids for chat, trace in replies]
-    runner = CpuRunner(open_checkpoint(model), RunnerOptions(context=512))
+    runner = start_runner(open_checkpoint(model), "cpu", RunnerOptions(context=512), may_hand_over=False)
     reference = transformers.AutoModelForCausalLM.from_pretrained(model, dtype=torch.float32)
     divergence, agree = [], []
     for ids in texts:
         with torch.no_grad():
             exact = reference(torch.tensor([ids])).logits[0].log_softmax(-1)
-        ours = torch.tensor(runner.score(ids, len(ids)).logits).log_softmax(-1)
+        ours = torch.tensor(runner.logits(ids, len(ids))).log_softmax(-1)
         divergence += (exact.exp() * (exact - ours)).sum(-1).tolist()
         agree += (exact.argmax(-1) == ours.argmax(-1)).tolist()
     print(f"{len(agree)} positions: mean KL divergence {np.mean(divergence):.4f}, same top token {np.mean(agree):.1%}")

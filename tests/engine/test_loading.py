@@ -13,9 +13,9 @@ import transformers
 import draftlight
 from draftlight import CancelledError, Drafted, DraftlightError, Settings
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.select import start_runner
 from draftlight.system.errors import UnsupportedError
 from support.puppet import fixed, run
 from support.tiny import REAL, byte_tokenizer, save_model
@@ -156,7 +156,7 @@ def test_a_tuned_runner_that_cannot_start_hands_over_and_says_why(tiny_target, m
     def refuse(*_):
         raise UnsupportedError("No such instruction.")
 
-    monkeypatch.setattr("draftlight.runners.cpu.runner.compiled_pass", refuse)
+    monkeypatch.setattr("draftlight.runners.cpu.compiling.compiled_pass", refuse)
     with draftlight.load(tiny_target, device="cpu") as engine:
         assert engine.runner == "transformers"
         assert any("No such instruction." in notice.message for notice in engine.info.notices)
@@ -200,10 +200,10 @@ def test_the_real_model_stays_close_to_float32():
         chats = [[{"role": "user", "content": question}] for question in questions]
         texts = [engine.encode(c) + run(engine, Settings(seed=0, max_tokens=150), c).token_ids for c in chats]
     model = transformers.AutoModelForCausalLM.from_pretrained(checkpoint.path, dtype=torch.float32)
-    runner = CpuRunner(checkpoint, RunnerOptions(context=256))
+    runner = start_runner(checkpoint, "cpu", RunnerOptions(context=256), may_hand_over=False)
     with torch.no_grad():
         exact = torch.cat([model(torch.tensor([ids])).logits[0] for ids in texts]).log_softmax(-1)
-    ours = torch.tensor(np.concatenate([runner.score(ids, len(ids)).logits.copy() for ids in texts])).log_softmax(-1)
+    ours = torch.tensor(np.concatenate([runner.logits(ids, len(ids)).copy() for ids in texts])).log_softmax(-1)
     runner.close()
     assert (exact.exp() * (exact - ours)).sum(-1).mean() < 0.005
     assert (exact.argmax(-1) == ours.argmax(-1)).float().mean() > 0.96

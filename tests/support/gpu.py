@@ -22,9 +22,9 @@ needs_triton = pytest.mark.skipif(
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs an NVIDIA GPU")
 
 
-def cuda_runner(path, *, kernels=None, eight_bits=None, **options):
+def cuda_runner(path, *, nvrtc=None, triton=None, **options):
     options = RunnerOptions(**{"context": 200, "device": "cpu"} | options)
-    return CudaRunner(open_checkpoint(str(path)), options, kernels=kernels, eight_bits=eight_bits)
+    return CudaRunner(open_checkpoint(str(path)).model(), options, nvrtc=nvrtc, triton=triton)
 
 
 def some_tokens(count, seed=0):
@@ -32,7 +32,7 @@ def some_tokens(count, seed=0):
 
 
 def logits_of(runner, tokens, last):
-    return torch.as_tensor(runner.score(tokens, last).logits).float().cpu().clone()
+    return torch.tensor(runner.logits(tokens, last))
 
 
 def reference_logits(model, tokens, last):

@@ -3,16 +3,16 @@
 Run as a script, it checks another path: `NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx2,+fma,+f16c python …`.
 """
 
-from dataclasses import replace
 from types import SimpleNamespace
 
 import gguf
 import numpy as np
 
+from draftlight.checkpoint.families import describe
 from draftlight.runners.cpu import layout, reference, trial
 from draftlight.runners.cpu.buffers import address, aligned, round_up
-from draftlight.runners.cpu.cache import Cache
 from draftlight.runners.cpu.compiling import compiled_pass
+from draftlight.runners.cpu.kv_cache import KvCache
 from draftlight.runners.cpu.layout import FORMATS, Embed, Heads, Multiply, Pass, Quantise
 from draftlight.runners.cpu.packing import pack
 from draftlight.runners.cpu.status import path_for, processor_features
@@ -113,14 +113,15 @@ def check_activations():
         assert (error <= 0.501 * steps + 1e-20).all(), options
 
 
-def attention(qkv, shape, counts):
+def attention(qkv, description, counts):
+    shape = description.layers[0].mixer
     size, width = shape.head_size, round_up(shape.head_size, TILING.span)
     queries, keys = shape.heads * size, shape.kv_heads * size
-    cache, out = Cache(shape, TILING, 2, 1024), aligned(len(qkv) * queries).reshape(len(qkv), -1)
+    cache, out = KvCache(description, TILING, 2, 1024), aligned(len(qkv) * queries).reshape(len(qkv), -1)
     rotated, bias, start = aligned(qkv.size * 16), aligned(qkv.shape[1]), 0
     for count in counts:
         cache.reserve(start + count)
-        sizes = (0, shape.kv_heads, shape.heads // shape.kv_heads, size, width, shape.sliding_window or 2**31)
+        sizes = (0, shape.kv_heads, shape.heads // shape.kv_heads, size, width, shape.window or 2**31, 0)
         source = (address(qkv[start:]), qkv.shape[1], queries, queries + keys, address(bias))
         step = Heads(*sizes, *source, 0, 0, 0, address(rotated), address(out[start:]), queries)
         fields = dict(zip(Pass._fields[-4:], cache.fields, strict=True))
@@ -132,19 +133,25 @@ def attention(qkv, shape, counts):
 def check_attention():
     rng = np.random.default_rng(2)
     for size, heads, window, scale in ((64, 2, None, 1), (128, 6, 70, 1), (8, 8, 5, 1), (80, 4, None, 1e5)):
-        frequencies = tuple(0.8**n for n in range(size // 2))
-        shape = replace(trial.SHAPE, head_size=size, heads=heads, sliding_window=window, rotary_frequencies=frequencies)
+        config = {"model_type": "mistral", "head_dim": size, "num_attention_heads": heads, "sliding_window": window}
+        shape = describe("", trial.CONFIG | config, {})
+        rotary = shape.layers[0].mixer.rotary
         qkv = padded(rng.normal(0, scale, (270, (heads + 4) * size)))
         q, k, v = np.split(qkv.reshape(270, -1, size).astype(np.float64), [heads, heads + 2], 1)
-        expected = reference.attend(reference.rotate(q, shape), reference.rotate(k, shape), v, window).reshape(270, -1)
+        expected = reference.attend(reference.rotate(q, rotary), reference.rotate(k, rotary), v, window).reshape(
+            270, -1
+        )
         whole = attention(qkv, shape, [270])
         assert np.abs(whole - expected).max() < 1e-3 * scale, size
         assert np.array_equal(attention(qkv, shape, [*range(1, 23), 17]), whole), size
 
 
 def check_whole_pass():
-    odd = {"hidden_size": 72, "feed_forward_size": 100, "layers": 2, "sliding_window": 9}
-    trial.try_kernels(replace(trial.SHAPE, qkv_bias=True, qk_norm=True, tied_head=True, **odd), length=110)
+    odd = {"hidden_size": 72, "intermediate_size": 100, "num_hidden_layers": 2, "tie_word_embeddings": True}
+    windows = {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1, "no_rope_layer_interval": 2}
+    for family in ("qwen2", "qwen3", "smollm3"):
+        config = trial.CONFIG | odd | windows | {"model_type": family}
+        trial.try_kernels(compiled_pass(lambda _: None, None), config, length=110)
 
 
 CHECKS = (check_products, check_activations, check_attention, check_whole_pass)

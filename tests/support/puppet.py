@@ -6,7 +6,8 @@ from draftlight import Engine, EngineInfo, Settings, Trace
 from draftlight.chat.prompt import Prompter
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.decoding.drafters.model import ModelDrafter
-from draftlight.decoding.pair import Pair
+from draftlight.decoding.loaded_pair import LoadedPair
+from draftlight.decoding.timing import measure_draft, measure_target
 from draftlight.runners.protocol import shared_prefix
 from draftlight.runners.sampling import HostScores
 from support.tiny import END, byte_tokenizer
@@ -25,9 +26,9 @@ class Clock:
 class Puppet:
     name, description, chunk, cannot_rewind = "puppet", "", 16, None
 
-    def __init__(self, logits, *, cost=lambda tokens: 1.0, context=4096, vocab_size=259):
-        """`logits(tokens)` scores what follows them; `cost(count)` is the seconds of a pass."""
-        self.logits, self.cost, self.context, self.vocab_size = logits, cost, context, vocab_size
+    def __init__(self, row, *, cost=lambda tokens: 1.0, context=4096, vocab_size=259):
+        """`row(tokens)` scores what follows them; `cost(count)` is the seconds of a pass."""
+        self.row, self.cost, self.context, self.vocab_size = row, cost, context, vocab_size
         self.clock, self.notices, self.tokens, self.passes = Clock(), [], [], []
 
     def cached(self, tokens):
@@ -36,10 +37,13 @@ class Puppet:
     def read(self, tokens):
         self._compute(tokens, len(tokens) - self.cached(tokens))
 
-    def score(self, tokens, last):
+    def score(self, text, tree, rule, position):
+        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+
+    def logits(self, tokens, last):
         self._compute(tokens, max(len(tokens) - self.cached(tokens), last))
         ends = range(len(tokens) - last + 1, len(tokens) + 1)
-        return HostScores(np.array([self.logits(tokens[:end]) for end in ends], np.float32))
+        return np.array([self.row(tokens[:end]) for end in ends], np.float32)
 
     def _compute(self, tokens, count):
         assert len(tokens) <= self.context
@@ -67,12 +71,12 @@ def reciter(script, *, start=1, lead=20.0, **options):
 
 def puppet_engine(target, draft=None, *, tokenizer=None, end_ids=(END,)):
     tokenizer = tokenizer or byte_tokenizer()
-    pair = Pair(target, Vocabulary(tokenizer), frozenset(end_ids), target.clock)
-    pair.measure_target(None)
+    pair = LoadedPair(target, Vocabulary(tokenizer), frozenset(end_ids), target.clock)
+    measure_target(pair, None)
     if draft is not None:
         draft.clock = target.clock
-        pair.set_drafter(ModelDrafter(draft, target.vocab_size))
-        pair.measure_draft()
+        pair.set_draft(ModelDrafter(draft, target.vocab_size))
+        measure_draft(pair, draft)
     return Engine(pair, Prompter(tokenizer), EngineInfo(model="puppet", runner="puppet", context=target.context), None)
 
 

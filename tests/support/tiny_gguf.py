@@ -114,7 +114,7 @@ def save_gguf(path, family="llama", *, kind="Q8_0", tokenizer=None, parts=1, edi
             how = gguf.GGMLQuantizationType[kind(name) if callable(kind) else kind]
             stored = random_blocks(how.name, *weight.shape, rng) if how.name in _SCALES else gguf.quantize(weight, how)
             weight[:] = gguf.dequantize(stored, how)
-        if architecture == "llama" and ("q_proj" in name or "k_proj" in name):
+        if architecture in ("llama", "smollm3") and ("q_proj" in name or "k_proj" in name):
             stored = _swap(stored, -1, 2, config.head_dim // 2)
         if architecture == "qwen35":
             stored, name = _as_qwen35_stores(name, stored, config), name.replace("dt_bias", "dt_proj.bias")

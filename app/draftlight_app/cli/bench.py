@@ -18,8 +18,12 @@ from draftlight_app.worker import LoadRequest
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add(
-        "--prompts", type=Path, metavar="FILE", help="JSON Lines with `prompt` or `turns`, or text with a prompt a line"
+        "--prompts",
+        type=Path,
+        metavar="FILE",
+        help="JSON Lines or CSV with `prompt` (or `turns`), or text with a prompt a line",
     )
+    flags.add_encoding_flag(parser)
     add("--limit", type=flags.whole(0), metavar="N", help="use N of the prompts, spread over the categories")
     add("--repeats", type=flags.whole(1, 100), default=1, metavar="N", help="go through the prompts N times")
     add(
@@ -70,7 +74,7 @@ def run(args: argparse.Namespace) -> int:
     drafting = {name: given.pop(name) for name in DRAFT_SETTINGS if name in given}
     defaults: dict[str, Any] = {"temperature": 0.0, "max_tokens": 128, "seed": 0}
     settings = Settings(**defaults | given)
-    questions = read_prompts(args.prompts) if args.prompts else list(measure.BUILT_IN)
+    questions = read_prompts(args.prompts, args.encoding) if args.prompts else list(measure.BUILT_IN)
     if args.limit is not None:
         questions = measure.spread(questions, args.limit)
     if not (questions or args.read_prompt or args.passes):

@@ -8,12 +8,10 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from draftlight.checkpoint.architecture import text_config
+from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.end_tokens import sampling_advice, token_ids
-from draftlight.checkpoint.protocol import UnusableError
+from draftlight.checkpoint.families import text_config
 from draftlight.checkpoint.safetensors import read_json, read_tensors, read_text, weight_files
-from draftlight.checkpoint.stored import StoredModel
-from draftlight.checkpoint.tensors import fingerprint
 from draftlight.system.errors import DraftlightError
 
 PICKLES = "its weights are pickle files, which can run code. Get its GGUF or safetensors version"
@@ -53,9 +51,7 @@ def _member(text: str, key: str) -> Any:
     return json.JSONDecoder(parse_int=lambda digits: int(digits)).raw_decode(text, found.end())[0] if found else []
 
 
-class FolderCheckpoint(StoredModel):
-    """A `Checkpoint`. Opening it reads only headers, and refuses a folder that is incomplete."""
-
+class FolderCheckpoint(Checkpoint):
     is_gguf = False
 
     def __init__(self, name: str, path: Path) -> None:
@@ -74,18 +70,10 @@ class FolderCheckpoint(StoredModel):
         weights = {key: tensor for file in self.files for key, tensor in read_tensors(file).items()}
         self._generation = read_json(path / "generation_config.json")
         self.sampling_defaults = sampling_advice(self._generation)
+        in_config = read_json(path / "tokenizer_config.json").get("chat_template")
+        self.has_template = bool(in_config) or any(path.glob("chat_template.j*"))
         super().__init__(name, config, weights)
 
-    @property
-    def has_template(self) -> bool:
-        in_config = read_json(self.path / "tokenizer_config.json").get("chat_template")
-        return bool(in_config) or any(self.path.glob("chat_template.j*"))
-
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.files, self.config_values)
-
-    @cached_property
     def end_ids(self) -> frozenset[int]:
         sources = (self._generation, self.config_values, text_config(self.config_values))
         return token_ids([*(source.get("eos_token_id") for source in sources), self.tokenizer().eos_token_id])

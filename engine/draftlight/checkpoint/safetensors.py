@@ -5,7 +5,7 @@ import math
 from pathlib import Path
 from typing import Any
 
-from draftlight.checkpoint.tensors import FileWeight
+from draftlight.checkpoint.tensors import FileTensor
 from draftlight.system.errors import DraftlightError
 
 _MAX_JSON = 100 << 20
@@ -48,7 +48,7 @@ def _is_file_name(name: object) -> bool:
     return isinstance(name, str) and name == Path(name).name
 
 
-def read_tensors(path: Path) -> dict[str, FileWeight]:
+def read_tensors(path: Path) -> dict[str, FileTensor]:
     """The tensors of one file, after checking that the file is as long as its header says."""
     try:
         size = path.stat().st_size
@@ -71,11 +71,11 @@ def read_tensors(path: Path) -> dict[str, FileWeight]:
     return tensors
 
 
-def _tensor(path: Path, base: int, entry: dict[str, Any]) -> FileWeight:
+def _tensor(path: Path, base: int, entry: dict[str, Any]) -> FileTensor:
     start, end = entry["data_offsets"]
     shape, kind = tuple(entry["shape"]), str(entry["dtype"])
     if len(shape) > 8 or not all(type(number) is int and number >= 0 for number in (start, end - start, *shape)):
         raise ValueError("impossible shape")
     if kind in _WIDTHS and end - start != math.prod(shape) * _WIDTHS[kind]:
         raise ValueError("size and shape differ")
-    return FileWeight(path, base + start, end - start, shape, kind)
+    return FileTensor(path, base + start, end - start, shape, kind)

@@ -5,6 +5,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,33 @@ from draftlight.system.errors import DraftlightError
 _FLOATS = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 
 
+class Tensor(Protocol):
+    """It is read a few rows at a time so that no float copy of a model is ever held.
+
+    Rows are in the order of transformers, in which rotary pairs are the two halves of a head.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def kind(self) -> str:
+        """How it is stored, by GGUF's names: `F32`, `F16`, `BF16`, `Q8_0`, `Q4_K` and so on."""
+
+    def floats(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        """Rows as float32."""
+
+    @property
+    def nbytes(self) -> int:
+        """Its size in the file."""
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint8]:
+        """Rows as they are stored: [rows, bytes a row]."""
+
+
 @dataclass(frozen=True, eq=False)
-class FileWeight:
-    """A `Weight`. Rows run along the first axis, so the rows of a vector are its numbers."""
+class FileTensor:
+    """A `Tensor`. Rows run along the first axis, so the rows of a vector are its numbers."""
 
     path: Path
     offset: int
@@ -71,10 +96,10 @@ class FileWeight:
 
 
 @dataclass(frozen=True, eq=False)
-class ConvertedWeight:
-    """A `Weight` whose numbers are worked out, row by row, from those in the file."""
+class ConvertedTensor:
+    """A `Tensor` whose numbers are worked out, row by row, from those in the file."""
 
-    source: FileWeight
+    source: FileTensor
     convert: Callable[[NDArray[np.float32]], NDArray[np.float32]]
     kind = "F32"
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from itertools import zip_longest
 from typing import Literal
 
-from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.base import Checkpoint
 from draftlight.system.errors import DraftlightError
 
 # Models of one family differ in a few added tokens. A guess is only ever a guess, so those cost a rejection at most.

@@ -1,20 +1,25 @@
-"""Both drafters' guesses along one reply, from which the speed of any fixed setting can be predicted.
+"""The drafters' guesses along one reply, from which the speed of any fixed setting can be predicted.
 
-One seed gives one text, so every setting meets the same guesses wherever a draft is still right. Past a wrong guess,
-the guesses recorded along the true text stand in for those that the draft would have made.
+One seed gives one text, so every setting meets the same guesses wherever a draft is still right. A prediction runs the
+real drafting on the recorded guesses. Past a wrong guess, they stand in for those that a model would have made.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from threading import Event
+from typing import NamedTuple
 
-from draftlight.decoding.drafters.lookup import Lookup
-from draftlight.decoding.pacing import LEAST_LOOKUP_CHANCE
-from draftlight.decoding.pair import Pair
-from draftlight.runners.sampling import Rule
+from draftlight.decoding.drafters.protocol import Candidate
+from draftlight.decoding.drafting import grow
+from draftlight.decoding.loaded_pair import LoadedPair
+from draftlight.decoding.pacing import Budget, Pacer
+from draftlight.runners.sampling import Pick, Rule
 from draftlight.system.errors import check_cancel
+from draftlight.trace.events import Source
+from draftlight.trace.settings import MAX_DRAFT, Settings
 
-_TRUSTED_LOOKUP = 0.9
+_RIGHT, _MODEL_WRONG, _LOOKUP_WRONG = range(3)
+"""The tokens of a replay."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -27,6 +32,24 @@ class Place:
     lookup_chance: float
     """0 if lookup had no guess."""
     lookup_right: bool
+    model_chance: float = 1.0
+
+
+class _Recorded:
+    """A drafter that says what the real one said."""
+
+    def __init__(self, guesses: Sequence[Candidate | None], free: bool) -> None:
+        self._guesses, self.free = guesses, free
+
+    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
+        if self.free and text[-1:] == [_LOOKUP_WRONG]:
+            # A copy from the wrong place runs on, while the true text has lost its match.
+            return Candidate(_LOOKUP_WRONG, Source.LOOKUP, 0.5)
+        return self._guesses[position]
+
+
+class _Costs(NamedTuple):
+    by_guesses: list[float]
 
 
 @dataclass(frozen=True)
@@ -46,45 +69,56 @@ class Survey:
         lookup: bool = True,
     ) -> float:
         """The seconds that decoding this reply would take."""
-        seconds, at = 0.0, 0
+        costs = [pass_seconds(min(guesses, draft_max) + 1) for guesses in range(MAX_DRAFT + 1)]
+        pacer, never, seconds, at = Pacer(_Costs(costs)), Event(), 0.0, 0
+        pacer.guess_seconds.observe(self.guess_seconds)
+        length = 0 if draft_min > draft_max else min(draft_max, MAX_DRAFT)
+        settings = Settings(draft_max=length, draft_p_min=draft_p_min, draft_min=min(draft_min, length))
+        drafters = [_Recorded(list(map(_lookup_guess, self.places)), free=True)] * lookup
+        drafters += [_Recorded(list(map(_model_guess, self.places)), free=False)] * model
         while at < len(self.places):
-            right: list[bool] = []
-            for place in self.places[at : min(at + draft_max, len(self.places) - 1)]:
-                chance = place.lookup_chance if lookup else 0.0
-                if model and place.confidence is not None and chance < _TRUSTED_LOOKUP:
-                    seconds += self.guess_seconds
-                    if place.confidence < draft_p_min:
-                        break
-                    right.append(place.model_right)
-                elif chance >= LEAST_LOOKUP_CHANCE:
-                    right.append(place.lookup_right)
-                    if not place.lookup_right and not model:
-                        # A copy from the wrong place runs on, while the true text has lost its match.
-                        right += [False] * (min(draft_max, len(self.places) - 1 - at) - len(right))
-                        break
-                else:
-                    break
-            if len(right) < draft_min:
-                right = []
-            seconds += pass_seconds(len(right) + 1)
-            at += [*right, False].index(False) + 1
+            budget = Budget(pacer, settings, len(self.places) - at - 1)
+            draft = grow(drafters, [], Rule(), at, budget, frozenset(), float, never)
+            added = [*(guess.token_id == _RIGHT for guess in draft.guesses), False].index(False) + 1
+            steps, check = [self.guess_seconds] * len(draft.model_seconds), costs[len(draft.guesses)]
+            pacer.observe_round(added, len(draft.guesses), steps, check, 0.0)
+            seconds, at = seconds + sum(steps) + check, at + added
         return seconds
 
 
-def record(pair: Pair, prompt: list[int], reply: Sequence[int], rule: Rule, cancel: Event | None) -> Survey:
-    drafting, lookup, places = pair.drafting, Lookup(), []
-    lookup.extend(prompt)
+def _lookup_guess(place: Place) -> Candidate | None:
+    token = _RIGHT if place.lookup_right else _LOOKUP_WRONG
+    return Candidate(token, Source.LOOKUP, place.lookup_chance) if place.lookup_chance else None
+
+
+def _model_guess(place: Place) -> Candidate | None:
+    if place.confidence is None:
+        return None
+    token = _RIGHT if place.model_right else _MODEL_WRONG
+    return Candidate(token, Source.MODEL, place.model_chance, pick=Pick(token, 0.0, confidence=place.confidence))
+
+
+def record(pair: LoadedPair, prompt: list[int], reply: Sequence[int], rule: Rule, cancel: Event | None) -> Survey:
+    text, places = list(prompt), []
     for position, token in enumerate(reply):
         check_cancel(cancel)
-        found = drafting.from_lookup(lookup, lookup.match())
-        asked = drafting.from_model(lookup.tokens, rule, position, found)
+        said: dict[bool, Candidate | None] = {}
+        for drafter in pair.drafters:
+            if drafter.free:
+                list(drafter.read(text, Event()))
+            began = pair.clock()
+            said[drafter.free] = drafter.guess(text, rule, position, said.get(True))
+            if said.get(False):
+                pair.pacer.guess_seconds.observe(pair.clock() - began)
+        found, asked = said.get(True), said.get(False)
         places.append(
             Place(
                 asked.pick.confidence if asked and asked.pick else None,
                 asked is not None and asked.token_id == token,
                 found.chance if found else 0.0,
                 found is not None and found.token_id == token,
+                asked.chance if asked else 0.0,
             )
         )
-        lookup.extend([token])
-    return Survey(tuple(places), drafting.pacer.guess_seconds.value)
+        text.append(token)
+    return Survey(tuple(places), pair.pacer.guess_seconds.value)

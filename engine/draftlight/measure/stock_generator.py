@@ -52,7 +52,7 @@ class Generator:
         checkpoints = [open_checkpoint(name) for name in (model, draft) if name]
         options = RunnerOptions(context=min(checkpoints[0].max_context, 2048), device=device, threads=threads)
         self._models = [load_model(checkpoint, options, options.context)[0] for checkpoint in checkpoints]
-        self._ends = sorted(checkpoints[0].end_ids)
+        self._ends = sorted(checkpoints[0].end_ids())
         self._tokenizers = {}
         if len({loaded.config.get_text_config().vocab_size for loaded in self._models}) > 1:
             self._tokenizers = {

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from threading import Event
 
-from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.base import Checkpoint
 from draftlight.checkpoint.vocabulary_fit import SAME, TRANSLATED, PairFit, check_pair, vocabulary_digest
 from draftlight.models import budget
 from draftlight.models.budget import MemoryEstimate
@@ -57,10 +57,13 @@ def needs(
     runner = budget.likely_runner(target.footprint)
     leaving = [(model.footprint, budget.likely_runner(model.footprint)) for model in loaded if model.footprint]
     # The CPU runner maps its weights from a file, and such pages count as free already.
-    released = sum(budget.weight_bytes(model, used) for model, used in leaving if used != "cpu")
-    packed = sum(model.packed_bytes for model in models if model.tuned) if runner == "cpu" else 0
+    released = sum(
+        budget.estimate([model], used, 0, frugal=True).weights[0] for model, used in leaving if used != "cpu"
+    )
+    memory = budget.estimate(models, runner, context, released=released)
+    packed = sum(plan.weights for plan in memory.plans if plan.runner == "cpu")
     return Needs(
-        memory=budget.estimate(models, runner, context, released=released),
+        memory=memory,
         download=sum(model.missing for model in (target, draft) if model),
         packed=min(packed, packed_cache.cache_cap()),
         free_disk=machine.free_disk(hub_folder()),

@@ -1,11 +1,16 @@
-"""How much memory a pair needs against what is free, and the context that fits."""
+"""Shares the free memory between a target and its draft. Front ends show this plan, and loading obeys it."""
 
+from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from draftlight.checkpoint.protocol import Checkpoint
-from draftlight.models.footprint import Footprint, measure
-from draftlight.runners.cuda.memory import CUDA_CONTEXT, WORKSPACE
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.footprint import Footprint, measure
+from draftlight.runners.cpu import memory as cpu_memory
+from draftlight.runners.cuda import memory as cuda_memory
+from draftlight.runners.protocol import USABLE, MemoryPlan
+from draftlight.runners.transformers import memory as transformers_memory
 from draftlight.system import devices, machine
 from draftlight.system.errors import NotEnoughMemoryError
 from draftlight.system.sizes import format_size
@@ -14,9 +19,9 @@ from draftlight.trace.events import Notice
 LARGEST_CONTEXT, SMALLEST_CONTEXT = 16384, 1024
 """The range of a context that is left to Draftlight."""
 _STEP = 256
-_CPU_WORKSPACE, _TORCH_WORKSPACE = 200 * 10**6, 600 * 10**6
-_CUDA_PADDING = 1.03
-_USABLE = 0.9  # Of the free memory, for choosing a context.
+_DRAFT_ROOM = 0.3
+"""Bytes for each of a target's parameters that its improvements leave for a draft: Llama 1B takes 0.25 of the 8B's."""
+_PLANNERS = {"cpu": cpu_memory, "cuda": cuda_memory, "transformers": transformers_memory}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,6 +37,8 @@ class MemoryEstimate:
     place: str
     """Whose memory it is: `main memory` or a GPU's."""
     notes: tuple[str, ...] = ()
+    plans: tuple[MemoryPlan, ...] = field(default=(), repr=False)
+    """What each model's runner is to do."""
 
     @property
     def needed(self) -> int:
@@ -53,13 +60,6 @@ class MemoryEstimate:
         return " ".join([", ".join(parts), *self.notes])
 
 
-def weight_bytes(model: Footprint, runner: str) -> int:
-    """The least that a runner takes. With room to spare, the GPU and transformers runners keep more bits."""
-    if runner == "transformers" or not model.tuned:
-        return 2 * model.parameters
-    return int((model.packed_bytes - model.table_bytes) * _CUDA_PADDING) if runner == "cuda" else model.packed_bytes
-
-
 def likely_runner(target: Footprint, device: str | None = None) -> str:
     """What `auto` will take, as far as that is known without importing torch."""
     if not target.tuned or device == "mps":
@@ -67,31 +67,33 @@ def likely_runner(target: Footprint, device: str | None = None) -> str:
     return "cuda" if device != "cpu" and devices.nvidia_gpus() else "cpu"
 
 
+def only_guesses(draft: Footprint, target: Footprint) -> bool:
+    """Whether a draft may trade exactness for speed. One of the target's size stays exact."""
+    return 2 * draft.parameters < target.parameters
+
+
 def estimate(
-    models: Sequence[Footprint], runner: str, context: int | None, device: str | None = None, released: int = 0
+    models: Sequence[Footprint],
+    runner: str,
+    context: int | None,
+    device: str | None = None,
+    released: int = 0,
+    frugal: bool = False,
 ) -> MemoryEstimate:
-    """For a target and perhaps a draft. `released` is what will be freed before they load."""
-    memory, place, overhead = _room(runner, device)
-    empty = MemoryEstimate(
-        weights=tuple(weight_bytes(model, runner) for model in models),
-        caches=(),
-        workspace=overhead + (WORKSPACE * len(models) if runner == "cuda" else 0),
-        context=0,
-        free=min(memory.total, memory.free + released),
-        total=memory.total,
-        place=place,
-        notes=tuple(dict.fromkeys(note for model in models if (note := _note(model, runner)))),
-    )
+    """For a target and perhaps a draft. `released` is what will be freed before they load.
+
+    The context comes first. What room it leaves goes to the runners' improvements, unless they are to be `frugal`.
+    """
+    place = _place(runner, device, released)
     if context is None:
-        usable = replace(empty, free=int(empty.free * _USABLE))
-        context = _largest_context(usable, models, LARGEST_CONTEXT) or SMALLEST_CONTEXT
-    return _with_context(empty, models, context)
+        context = _largest_context(models, runner, place, LARGEST_CONTEXT, USABLE) or SMALLEST_CONTEXT
+    return _plan(models, runner, place, context, frugal)
 
 
-def plan_context(
+def plan_memory(
     target: Checkpoint, draft: Checkpoint | None, runner: str, context: int | None, device: str | None
-) -> tuple[int, list[Notice]]:
-    """The context to load with, and warnings. Raises `NotEnoughMemoryError` for a pair that plainly cannot fit."""
+) -> tuple[MemoryEstimate, list[Notice]]:
+    """The plan to load with, and warnings. Raises `NotEnoughMemoryError` for a pair that plainly cannot fit."""
     models = [measure(checkpoint) for checkpoint in (target, draft) if checkpoint is not None]
     need, notices = estimate(models, runner, context, device), []
     if context is not None and context > target.max_context:
@@ -100,40 +102,78 @@ def plan_context(
     if need.fits:
         if context is None and need.context < min(target.max_context, LARGEST_CONTEXT) // 4:
             notices.append(Notice("memory", f"Memory is short, so the context is only {need.context:,} tokens."))
-        return need.context, notices
+        return need, notices
     names = target.name if draft is None else f"{target.name} with {draft.name}"
-    facts = f"{names}: {need.summary} {need.details} {_remedy(need, models, runner)}"
+    facts = f"{names}: {need.summary} {need.details} {_remedy(need.context, models, runner, device)}"
     # A GPU that is too small hands over to the transformers runner, which spreads the model.
-    last_resort = estimate(models, "transformers", need.context, device) if runner == "cuda" else need
-    least = _with_context(last_resort, models, min(need.context, SMALLEST_CONTEXT))
+    last_resort = "transformers" if runner == "cuda" else runner
+    least = estimate(models, last_resort, min(need.context, SMALLEST_CONTEXT), device, frugal=True)
     # A system can swap other programs out, so somewhat more than what is free may still run.
     if least.needed > min(least.total, 2 * least.free):
         raise NotEnoughMemoryError(f"Not enough memory for {facts}")
-    return need.context, [*notices, Notice("memory", f"Memory is short for {facts}")]
+    return need, [*notices, Notice("memory", f"Memory is short for {facts}")]
 
 
-def _room(runner: str, device: str | None) -> tuple[machine.Memory, str, int]:
-    main = machine.main_memory()
+class _Place(NamedTuple):
+    name: str
+    total: int
+    free: int
+    overhead: int
+    """What the runner takes there, whatever the models."""
+    is_cpu: bool = False
+    has_kernels: bool = True
+    """Fewer bits make a draft faster there."""
+
+
+def _place(runner: str, device: str | None, released: int = 0) -> _Place:
+    main, overhead = machine.main_memory(), _PLANNERS[runner].OVERHEAD
     gpus = [] if runner == "cpu" or device in ("cpu", "mps") else devices.nvidia_gpus()
     gpus = [gpu for gpu in gpus if device in (None, "cuda", gpu.device)]
     if not gpus:
-        return main, "main memory", _TORCH_WORKSPACE if runner == "transformers" else _CPU_WORKSPACE
-    if runner == "cuda":
+        is_cpu = device == "cpu" or (device is None and "mps" not in machine.devices())
+        place = _Place("main memory", main.total, main.free, overhead, is_cpu)
+    elif runner == "cuda":
         gpu = max(gpus, key=lambda gpu: gpu.free_bytes)
-        return machine.Memory(gpu.total_bytes, gpu.free_bytes), f"memory on the {gpu.name}", CUDA_CONTEXT
-    total, free = sum(gpu.total_bytes for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
-    return machine.Memory(main.total + total, main.free + free), "GPU and main memory", _TORCH_WORKSPACE * len(gpus)
+        has_kernels = gpu.capability >= cuda_memory.AMPERE
+        place = _Place(f"memory on the {gpu.name}", gpu.total_bytes, gpu.free_bytes, overhead, False, has_kernels)
+    else:
+        total, free = sum(gpu.total_bytes for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
+        place = _Place("GPU and main memory", main.total + total, main.free + free, overhead * len(gpus))
+    return place._replace(free=min(place.total, place.free + released))
 
 
-def _with_context(need: MemoryEstimate, models: Sequence[Footprint], context: int) -> MemoryEstimate:
+def _plan(models: Sequence[Footprint], runner: str, place: _Place, context: int, frugal: bool = True) -> MemoryEstimate:
     context = min(context, models[0].max_context)
-    caches = tuple(model.token_bytes * min(context, model.max_context) for model in models)
-    return replace(need, context=context, caches=caches)
+
+    def plan(number: int, room: int) -> MemoryPlan:
+        model = models[number]
+        own = runner if model.tuned else "transformers"
+        drafting = number > 0 and place.has_kernels and only_guesses(model, models[0])
+        room = 0 if frugal or (own == "transformers" and not place.is_cpu) else room
+        found: MemoryPlan = _PLANNERS[own].plan(model, min(context, model.max_context), room, drafting)
+        return found
+
+    room = int(USABLE * place.free) - place.overhead
+    plans = [plan(0, room - (plan(1, 0).total if models[1:] else int(_DRAFT_ROOM * models[0].parameters)))]
+    plans += [plan(1, room - plans[0].total)] if models[1:] else []
+    return MemoryEstimate(
+        weights=tuple(plan.weights for plan in plans),
+        caches=tuple(plan.cache for plan in plans),
+        workspace=place.overhead + sum(plan.workspace for plan in plans),
+        context=context,
+        free=place.free,
+        total=place.total,
+        place=place.name,
+        notes=tuple(dict.fromkeys(note for model in models if (note := _note(model, runner)))),
+        plans=tuple(plans),
+    )
 
 
-def _largest_context(need: MemoryEstimate, models: Sequence[Footprint], limit: int) -> int | None:
-    sizes = range(min(limit, 1 << 20) // _STEP * _STEP, SMALLEST_CONTEXT - 1, -_STEP)
-    return next((size for size in sizes if _with_context(need, models, size).fits), None)
+def _largest_context(models: Sequence[Footprint], runner: str, place: _Place, limit: int, share: float = 1) -> int:
+    """0 if not even the smallest fits in that share of the free memory."""
+    sizes = range(SMALLEST_CONTEXT, min(limit, 1 << 20) + 1, _STEP)
+    fitting = bisect_right(sizes, share * place.free, key=lambda size: _plan(models, runner, place, size).needed)
+    return sizes[fitting - 1] if fitting else 0
 
 
 def _note(model: Footprint, runner: str) -> str | None:
@@ -144,14 +184,15 @@ def _note(model: Footprint, runner: str) -> str | None:
     return None
 
 
-def _remedy(need: MemoryEstimate, models: Sequence[Footprint], runner: str) -> str:
-    if context := _largest_context(need, models, need.context):
+def _remedy(wanted: int, models: Sequence[Footprint], runner: str, device: str | None) -> str:
+    place = _place(runner, device)
+    if context := _largest_context(models, runner, place, wanted):
         return f"A context of {context:,} would fit."
-    alone = replace(need, weights=need.weights[:1])
-    if len(models) > 1 and (context := _largest_context(alone, models[:1], LARGEST_CONTEXT)):
-        return f"The target would fit without a draft, with a context of {context:,}."
+    if len(models) > 1 and (context := _largest_context(models[:1], runner, place, LARGEST_CONTEXT)):
+        return f"The target would fit without a draft, with a context of {min(context, models[0].max_context):,}."
     if runner == "cuda" and estimate(models, "cpu", None).fits:
         return "The pair would fit on the CPU (--device cpu), and a smaller one on the GPU."
-    room = need.free - need.workspace - sum(_with_context(need, models, SMALLEST_CONTEXT).caches)
+    least = _plan(models, runner, place, SMALLEST_CONTEXT)
+    room = least.free - least.workspace - sum(least.caches)
     smaller = f", or choose models of under {format_size(room)} together" if room > 0 else ""
     return f"Close other programs{smaller}."

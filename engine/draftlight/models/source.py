@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from pathlib import Path
 from threading import Event
 
+from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.folder import PICKLES, FolderCheckpoint
 from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint
-from draftlight.checkpoint.protocol import Checkpoint, UnusableError
 from draftlight.models.budget import SMALLEST_CONTEXT, estimate
 from draftlight.models.hub.cache import CachedRepo, files_in
 from draftlight.models.hub.download import Download, download, plan_download
@@ -125,7 +125,9 @@ def _open(name: str, progress: OnProgress | None, cancel: Event | None, must_fit
 
 
 def _refuse_if_too_large(plan: Download) -> None:
-    needs = [estimate([plan.footprint], runner, SMALLEST_CONTEXT) for runner in ("cpu", "cuda", "transformers")]
+    needs = [
+        estimate([plan.footprint], runner, SMALLEST_CONTEXT, frugal=True) for runner in ("cpu", "cuda", "transformers")
+    ]
     if all(need.needed > need.total for need in needs):
         raise NotEnoughMemoryError(
             f"{plan.name} needs {format_size(needs[0].needed)} of memory, and this machine has "

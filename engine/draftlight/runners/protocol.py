@@ -5,13 +5,38 @@ from dataclasses import dataclass
 from threading import Event
 from typing import Protocol
 
-from draftlight.runners.sampling import Pick, Rule
+from draftlight.runners.sampling import Floats, Pick, Rule
+from draftlight.runners.tree import Tree
 from draftlight.trace.events import Notice, OnProgress
+
+USABLE = 0.9
+"""The share of the free memory that a context and a runner's improvements may be chosen to fill."""
+_LIKELY_REWIND = 40  # tokens; more than a draft
+
+
+@dataclass(frozen=True, kw_only=True)
+class MemoryPlan:
+    """What a runner will take for one model, in bytes, and the choices that follow from the room that it has."""
+
+    runner: str
+    weights: int
+    cache: int
+    """Keys and values, when the context is full."""
+    workspace: int = 0
+    wide: bool = False
+    """Float weights keep 16 bits on the CUDA runner and not 8, or get 32 on transformers' CPU and not 16."""
+    embedding_on_gpu: bool = False
+    chunk: int = 512
+    """The most tokens of a prompt that the CUDA runner reads at once."""
+
+    @property
+    def total(self) -> int:
+        return self.weights + self.cache + self.workspace
 
 
 @dataclass(frozen=True, kw_only=True)
 class RunnerOptions:
-    """Each runner's constructor takes a checkpoint and these."""
+    """Each runner's constructor takes a model and these."""
 
     context: int
     device: str | None = None
@@ -19,15 +44,15 @@ class RunnerOptions:
     threads: int | None = None
     drafting: bool = False
     """The model only guesses, so the runner may trade exactness for speed."""
+    memory: MemoryPlan | None = None
+    """None lets the runner plan for this model alone, with what is free."""
     progress: OnProgress = lambda _: None
     cancel: Event | None = None
 
 
 class Scores(Protocol):
-    """The logits of a pass, wherever they lie. Row 0 is the earliest position."""
-
-    def pick(self, row: int, rule: Rule, before: Sequence[int], position: int, guess: int | None = None) -> Pick:
-        """Choose the token for reply position `position`, which follows the tokens `before`."""
+    def pick(self, node: int) -> Pick:
+        """The token that follows a node, or `ROOT`. The node's first child is the guess for it."""
 
 
 class Runner(Protocol):
@@ -55,11 +80,14 @@ class Runner(Protocol):
     def read(self, tokens: Sequence[int]) -> None:
         """Bring the cache up to these tokens, without computing logits."""
 
-    def score(self, tokens: Sequence[int], last: int) -> Scores:
-        """The scores of what follows each of the `last` final tokens, valid until the next call.
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> Scores:
+        """One pass over the text's last token and the tree, valid until the next call.
 
-        Those tokens are computed even if they are cached.
+        `position` is the place in the reply of the token that follows the text.
         """
+
+    def logits(self, tokens: Sequence[int], last: int) -> Floats:
+        """Of what follows each of the `last` final tokens, which are computed even if they are cached."""
 
     def forget(self) -> None:
         """Empty the cache."""
@@ -69,11 +97,9 @@ class Runner(Protocol):
 
 def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
     """The number of leading tokens that two lists have in common."""
-    low, high = 0, min(len(first), len(second))
-    while low < high:  # Slices compare far faster than a loop over tokens.
-        middle = (low + high + 1) // 2
-        if list(first[low:middle]) == list(second[low:middle]):
-            low = middle
-        else:
-            high = middle - 1
-    return low
+    size = min(len(first), len(second))
+    # Slices compare far faster than a loop over tokens, and the lists usually part near their end.
+    for low in (size - 1, size - _LIKELY_REWIND, 0):
+        if low <= 0 or first[:low] == second[:low]:
+            break
+    return next((at for at in range(max(low, 0), size) if first[at] != second[at]), size)

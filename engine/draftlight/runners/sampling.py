@@ -5,14 +5,16 @@ only on (seed, i, token id). That is an exact sample, and two models that use th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from itertools import chain
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlight.runners.tree import Tree
 from draftlight.system.errors import DraftlightError
 from draftlight.trace.settings import Settings
 
@@ -21,6 +23,8 @@ Ids = NDArray[np.int64]
 
 CONFIDENCE_AMONG = 10
 GREEDY_BELOW = 1e-6
+WEIGHT_OF_BEST = 2**40
+"""Top-p adds up whole numbers on this scale, so that its cut does not depend on the order or rounding of a sum."""
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 STRIDE, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
@@ -64,8 +68,7 @@ class Rule:
         return self.temperature < GREEDY_BELOW
 
 
-@dataclass(frozen=True, slots=True)
-class Pick:
+class Pick(NamedTuple):
     token_id: int
     logprob: float
     guess_probability: float = 0.0
@@ -106,46 +109,55 @@ def noise(key: int, ids: Ids) -> NDArray[np.float64]:
     return result
 
 
-class HostScores:
-    """Logits in main memory: [rows, tokens]. `ids` names the columns, in rising order, if they are not all tokens."""
+class HostScores(NamedTuple):
+    """A pass's logits in main memory: a row for the text, then one for each node. A row is picked from when asked."""
 
-    def __init__(self, logits: Floats, ids: Ids | None = None) -> None:
-        self.logits = logits
-        self.ids = _all_ids(logits.shape[1]) if ids is None else ids
+    logits: Floats
+    text: list[int]
+    tree: Tree
+    rule: Rule
+    position: int
 
-    def pick(self, row: int, rule: Rule, before: Sequence[int], position: int, guess: int | None = None) -> Pick:
-        width = len(self.ids) if rule.limit is None else int(self.ids.searchsorted(rule.limit))
-        logits, ids = self.logits[row, :width], self.ids[:width]
-        if rule.repetition_penalty != 1:
-            logits = _penalise(logits, ids, before, rule.repetition_penalty)
-        best = int(logits.argmax())
-        if not math.isfinite(logits[best]):
-            raise DraftlightError(NOT_FINITE)
-        scaled = logits - logits[best]
-        confidence = margin = 0.0
-        if rule.drafting:
-            leaders = scaled[_largest(scaled, CONFIDENCE_AMONG)]
-            confidence = 1 / float(np.exp(leaders).sum())
-            margin = -float(leaders[1]) if len(leaders) > 1 else math.inf
-        if not rule.greedy:
-            scaled, ids = _filter(scaled * np.float32(1 / rule.temperature), ids, rule)
-            best, lead = _noisy_argmax(scaled, ids, position_key(rule.seed, position))
-            margin = lead * rule.temperature
-        log_total = math.log(np.exp(scaled).sum())
+    def pick(self, node: int) -> Pick:
+        path, children = self.tree.path(node), self.tree.children(node)
+        guess = self.tree.tokens[children[0]] if children else None
+        return pick(self.logits[node + 1], self.rule, chain(self.text, path), self.position + len(path), guess)
 
-        def probability(column: int) -> float:
-            return math.exp(float(scaled[column]) - log_total)
 
-        column = len(ids) if guess is None else int(ids.searchsorted(guess))
-        likeliest = _largest(scaled, rule.top_choices).tolist() if rule.top_choices else []
-        return Pick(
-            int(ids[best]),
-            float(scaled[best]) - log_total,
-            probability(column) if column < len(ids) and ids[column] == guess else 0.0,
-            tuple((int(ids[column]), probability(column)) for column in likeliest),
-            confidence,
-            margin,
-        )
+def pick(logits: Floats, rule: Rule, before: Iterable[int], position: int, guess: int | None = None) -> Pick:
+    """The token for reply position `position`, which follows the tokens `before`. `pick.cu` computes the same."""
+    logits = logits[: rule.limit]
+    ids = _all_ids(len(logits))
+    if rule.repetition_penalty != 1:
+        logits = _penalise(logits, before, rule.repetition_penalty)
+    best = int(logits.argmax())
+    if not math.isfinite(logits[best]):
+        raise DraftlightError(NOT_FINITE)
+    scaled = logits - logits[best]
+    confidence = margin = 0.0
+    if rule.drafting:
+        leaders = scaled[_largest(scaled, CONFIDENCE_AMONG)]
+        confidence = 1 / float(np.exp(leaders).sum())
+        margin = -float(leaders[1]) if len(leaders) > 1 else math.inf
+    if not rule.greedy:
+        scaled, ids = _filter(scaled * np.float32(1 / rule.temperature), ids, rule)
+        best, lead = _noisy_argmax(scaled, ids, position_key(rule.seed, position))
+        margin = lead * rule.temperature
+    log_total = math.log(np.exp(scaled).sum())
+
+    def probability(column: int) -> float:
+        return math.exp(float(scaled[column]) - log_total)
+
+    column = len(ids) if guess is None else int(ids.searchsorted(guess))
+    likeliest = _largest(scaled, rule.top_choices).tolist() if rule.top_choices else []
+    return Pick(
+        int(ids[best]),
+        float(scaled[best]) - log_total,
+        probability(column) if column < len(ids) and ids[column] == guess else 0.0,
+        tuple((int(ids[column]), probability(column)) for column in likeliest),
+        confidence,
+        margin,
+    )
 
 
 _IDS = np.arange(2**18, dtype=np.int64)
@@ -155,10 +167,9 @@ def _all_ids(count: int) -> Ids:
     return _IDS[:count] if count <= len(_IDS) else np.arange(count, dtype=np.int64)
 
 
-def _penalise(logits: Floats, ids: Ids, before: Sequence[int], penalty: float) -> Floats:
-    seen = np.fromiter(set(before), np.int64)
-    columns = np.minimum(ids.searchsorted(seen), len(ids) - 1)
-    columns = columns[ids[columns] == seen]
+def _penalise(logits: Floats, before: Iterable[int], penalty: float) -> Floats:
+    columns = np.fromiter(set(before), np.int64)
+    columns = columns[columns < len(logits)]
     logits = logits.copy()
     values = logits[columns]
     logits[columns] = np.where(values > 0, values / np.float32(penalty), values * np.float32(penalty))
@@ -183,12 +194,12 @@ def _filter(scaled: Floats, ids: Ids, rule: Rule) -> tuple[Floats, Ids]:
         kept = np.sort(_largest(scaled, rule.top_k))
         scaled, ids = scaled[kept], ids[kept]
     if rule.top_p < 1:
-        weights = np.exp(scaled)
-        total = float(weights.sum(dtype=np.float64))
+        weights = (np.exp(scaled) * np.float32(WEIGHT_OF_BEST)).astype(np.int64)
+        total = int(weights.sum())
         # Together, the tokens below this weight hold less than the share that top-p cuts off.
-        near = np.flatnonzero(weights >= (1 - rule.top_p) * total / len(ids) * 0.999)
+        near = np.flatnonzero(weights >= int((1 - rule.top_p) * total / len(ids) * 0.999))
         near = near[np.argsort(-scaled[near], kind="stable")]
-        count = int(np.cumsum(weights[near], dtype=np.float64).searchsorted(rule.top_p * total)) + 1
+        count = int(np.cumsum(weights[near]).searchsorted(rule.top_p * total)) + 1
         kept = np.sort(near[:count])
         scaled, ids = scaled[kept], ids[kept]
     if rule.min_p > 0:

@@ -1,8 +1,8 @@
 """Which runner serves a model, and the hand-over when a tuned one cannot start."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.base import Checkpoint
 from draftlight.runners.protocol import Runner, RunnerOptions
 from draftlight.system import devices
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError
@@ -37,7 +37,7 @@ def choose_runner(
     idle = _idle_gpu(not on_gpu, asked=device == "cpu")
     try:
         if checkpoint is not None:
-            checkpoint.architecture()
+            checkpoint.model()
     except UnsupportedError as error:
         return RunnerChoice("transformers", str(error), (*idle, _hand_over(error)))
     if on_gpu:
@@ -63,16 +63,19 @@ def start_runner(checkpoint: Checkpoint, runner: str, options: RunnerOptions, *,
 
 
 def _construct(checkpoint: Checkpoint, runner: str, options: RunnerOptions) -> Runner:
+    plan = options.memory if options.memory and options.memory.runner == runner else None
+    options = replace(options, context=min(options.context, checkpoint.max_context), memory=plan)
     # Imported here, because each takes seconds and a load needs only one.
     if runner == "cpu":
+        from draftlight.runners.cpu.compiling import compiled_pass
         from draftlight.runners.cpu.runner import CpuRunner
 
-        return CpuRunner(checkpoint, options)
+        return CpuRunner(checkpoint.model(), options, compiled_pass(options.progress, options.cancel))
     if runner == "cuda":
         from draftlight.runners.cuda.runner import CudaRunner
 
-        return CudaRunner(checkpoint, options)
-    from draftlight.runners.transformers import TransformersRunner
+        return CudaRunner(checkpoint.model(), options)
+    from draftlight.runners.transformers.runner import TransformersRunner
 
     return TransformersRunner(checkpoint, options)
 

@@ -4,8 +4,9 @@ import contextlib
 import gc
 import traceback
 
-import psutil
 import torch
+
+from draftlight.system import machine
 
 _PHRASES = ("out of memory", "can't allocate memory", "not enough memory", "alloc_failed", "invalid buffer size")
 
@@ -14,7 +15,7 @@ def free_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         idle = torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
         return torch.cuda.mem_get_info(device)[0] + idle
-    available = psutil.virtual_memory().available
+    available = machine.main_memory().free
     if device.type == "mps":
         return min(available, torch.mps.recommended_max_memory() - torch.mps.current_allocated_memory())
     return available

@@ -1,17 +1,14 @@
 """Which GPUs this machine has. Asking the driver takes milliseconds, where importing torch takes seconds."""
 
-import contextlib
-import ctypes
 import functools
+import logging
 import platform
 import re
-import sys
 from dataclasses import dataclass
-from typing import Any
+
+import psutil
 
 from draftlight.system.errors import DraftlightError, UnsupportedError
-
-_CAPABILITY_MAJOR, _CAPABILITY_MINOR = 75, 76  # CUdevice_attribute
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,7 +18,6 @@ class Gpu:
     name: str
     total_bytes: int
     free_bytes: int
-    """The total, on the rare system that cannot tell."""
     capability: tuple[int, int]
 
     @property
@@ -30,11 +26,50 @@ class Gpu:
 
 
 def nvidia_gpus() -> list[Gpu]:
-    """The NVIDIA GPUs that this process may use, whether or not torch can."""
-    driver, count = _library("libcuda.so.1", "nvcuda.dll"), ctypes.c_int()
-    if driver is None or driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.pointer(count)):
+    """The NVIDIA GPUs that this process may use, whether or not torch can.
+
+    From NVML, since CUDA tells the free memory only to a process that has spent hundreds of megabytes on a context.
+    """
+    import pynvml
+
+    def describe(index: int, handle: object) -> Gpu:
+        try:
+            memory = pynvml.nvmlDeviceGetMemoryInfo(handle)
+        except pynvml.NVMLError:  # A GPU that shares main memory has no figures of its own.
+            memory = psutil.virtual_memory()
+        name, capability = pynvml.nvmlDeviceGetName(handle), pynvml.nvmlDeviceGetCudaComputeCapability(handle)
+        free = getattr(memory, "available", memory.free)
+        return Gpu(index=index, name=name, total_bytes=memory.total, free_bytes=free, capability=capability)
+
+    try:
+        pynvml.nvmlInit()
+    except pynvml.NVMLError:  # There is no driver.
         return []
-    return [_describe(driver, index) for index in range(count.value)]
+    try:
+        if (buses := _cuda_buses()) is None:
+            handles = map(pynvml.nvmlDeviceGetHandleByIndex, range(pynvml.nvmlDeviceGetCount()))
+        else:
+            handles = map(pynvml.nvmlDeviceGetHandleByPciBusId, buses)
+        return [describe(index, handle) for index, handle in enumerate(handles)]
+    except pynvml.NVMLError as error:
+        logging.getLogger(__name__).warning("The NVIDIA driver cannot describe its GPUs, so none is used: %s", error)
+        return []
+    finally:
+        pynvml.nvmlShutdown()
+
+
+@functools.cache
+def _cuda_buses() -> list[str] | None:
+    """CUDA numbers GPUs in an order of its own, and hides some. None without the bindings of torch's CUDA build."""
+    try:
+        from cuda.bindings import driver
+
+        if int(driver.cuInit(0)[0]):
+            return []
+    except (ImportError, RuntimeError):
+        return None
+    found = (driver.cuDeviceGetPCIBusId(32, driver.cuDeviceGet(n)[1])[1] for n in range(driver.cuDeviceGetCount()[1]))
+    return [bus.partition(b"\0")[0].decode() for bus in found]
 
 
 def unusable_gpu() -> str | None:
@@ -117,43 +152,3 @@ def check_device(device: str | None) -> None:
         raise DraftlightError(problem)
     if named[1] and int(named[1]) not in [gpu.index for gpu in usable_gpus()]:
         raise DraftlightError(f"This build of torch has no code for {device}. Choose another device.")
-
-
-@functools.cache
-def _library(unix: str, windows: str) -> Any:
-    with contextlib.suppress(OSError):
-        return ctypes.CDLL(windows if sys.platform == "win32" else unix)
-    return None
-
-
-def _describe(driver: Any, index: int) -> Gpu:
-    device, major, minor, total = ctypes.c_int(), ctypes.c_int(), ctypes.c_int(), ctypes.c_size_t()
-    name, bus = ctypes.create_string_buffer(256), ctypes.create_string_buffer(32)
-    driver.cuDeviceGet(ctypes.pointer(device), index)
-    driver.cuDeviceGetName(name, len(name), device)
-    driver.cuDeviceGetPCIBusId(bus, len(bus), device)
-    driver.cuDeviceTotalMem_v2(ctypes.pointer(total), device)
-    driver.cuDeviceGetAttribute(ctypes.pointer(major), _CAPABILITY_MAJOR, device)
-    driver.cuDeviceGetAttribute(ctypes.pointer(minor), _CAPABILITY_MINOR, device)
-    free = _free_bytes(bus.value)
-    return Gpu(
-        index=index,
-        name=name.value.decode(errors="replace"),
-        total_bytes=total.value,
-        free_bytes=total.value if free is None else min(free, total.value),
-        capability=(major.value, minor.value),
-    )
-
-
-def _free_bytes(bus: bytes) -> int | None:
-    """From NVML, since CUDA tells only a process that has spent hundreds of megabytes on a context."""
-    nvml = _library("libnvidia-ml.so.1", "nvml.dll")
-    if nvml is None or nvml.nvmlInit_v2():
-        return None
-    handle, memory = ctypes.c_void_p(), (ctypes.c_ulonglong * 3)()  # total, free, used
-    try:
-        if nvml.nvmlDeviceGetHandleByPciBusId_v2(bus, ctypes.pointer(handle)):
-            return None
-        return None if nvml.nvmlDeviceGetMemoryInfo(handle, memory) else int(memory[1])
-    finally:
-        nvml.nvmlShutdown()

@@ -153,7 +153,7 @@ class Finished:
     """Seconds; None if the reply was stopped before its first token."""
     prompt_seconds: float = 0.0
     plain_seconds: float | None = None
-    """The mean cost of a plain token over this reply; a better estimate than the rounds had."""
+    """The mean cost of a plain token over this reply's rounds."""
     in_thought: bool = False
     """The reply was cut off while the model was thinking."""
 

@@ -44,10 +44,10 @@ def test_sharded_weights_are_read_exactly_by_rows(tmp_path, dtype):
     byte_tokenizer().save_pretrained(tmp_path)
     checkpoint = open_checkpoint(tmp_path)
     assert len(checkpoint.files) > 2
-    assert sorted(checkpoint.weight_names()) == sorted(model.state_dict())
+    assert sorted(checkpoint.tensors) == sorted(model.state_dict())
     for name, tensor in model.state_dict().items():
-        np.testing.assert_array_equal(checkpoint.weight(name).floats(), tensor.float())
-        np.testing.assert_array_equal(checkpoint.weight(name).floats(5, 9), tensor[5:9].float())
+        np.testing.assert_array_equal(checkpoint.tensors[name].floats(), tensor.float())
+        np.testing.assert_array_equal(checkpoint.tensors[name].floats(5, 9), tensor[5:9].float())
 
 
 @pytest.mark.parametrize("older_config", [False, True])
@@ -58,24 +58,30 @@ def test_rotary_frequencies_equal_those_of_transformers(copy, scaling, older_con
         change(copy / "config.json", rope_parameters=None, rope_theta=500.0, rope_scaling=ROTARY[scaling])
     else:
         change(copy / "config.json", rope_parameters=rope)
-    theirs, ours = build_model(rope_parameters=rope).model.rotary_emb, open_checkpoint(copy).architecture()
-    np.testing.assert_allclose(ours.rotary_frequencies, theirs.inv_freq, rtol=1e-6)
-    assert ours.rotary_scale == pytest.approx(theirs.attention_scaling)
+    theirs, ours = (
+        build_model(rope_parameters=rope).model.rotary_emb,
+        open_checkpoint(copy).description.layers[0].mixer.rotary,
+    )
+    np.testing.assert_allclose(ours.frequencies, theirs.inv_freq, rtol=1e-6)
+    assert ours.scale == pytest.approx(theirs.attention_scaling)
 
 
 @pytest.mark.parametrize(
     ("family", "options", "expected"),
     [
-        ("llama", {"tie_word_embeddings": True}, {"tied_head": True, "sliding_window": None, "kv_heads": 2}),
-        ("mistral", {"sliding_window": 8}, {"sliding_window": 8, "tied_head": False}),
-        ("qwen2", {"sliding_window": 8}, {"qkv_bias": True, "sliding_window": None}),
-        ("qwen2", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 0}, {"sliding_window": 8}),
-        ("qwen3", {"head_dim": 32}, {"qk_norm": True, "qkv_bias": False, "head_size": 32}),
+        ("llama", {"tie_word_embeddings": True}, {"window": [None, None], "kv_heads": [2, 2]}),
+        ("mistral", {"sliding_window": 8}, {"window": [8, 8]}),
+        ("qwen2", {"sliding_window": 8}, {"window": [None, None]}),
+        ("qwen2", {"sliding_window": 8, "use_sliding_window": True, "max_window_layers": 1}, {"window": [None, 8]}),
+        ("qwen3", {"head_dim": 32}, {"head_size": [32, 32]}),
+        ("smollm3", {"no_rope_layers": [0, 1], "use_sliding_window": True, "sliding_window": 8}, {"window": [8, None]}),
     ],
 )
-def test_each_family_is_described(tmp_path, family, options, expected):
-    architecture = open_checkpoint(save_model(tmp_path, family, **options)).architecture()
-    assert {key: getattr(architecture, key) for key in expected} == expected
+def test_each_family_is_described_with_just_the_tensors_of_transformers(tmp_path, family, options, expected):
+    description = open_checkpoint(save_model(tmp_path, family, **options)).description
+    assert {key: [getattr(layer.mixer, key) for layer in description.layers] for key in expected} == expected
+    theirs = {name: weight.shape for name, weight in build_model(family, **options).named_parameters()}
+    assert {parameter.name: parameter.shape for parameter in description.parameters()} == theirs
 
 
 @pytest.mark.parametrize(
@@ -86,13 +92,12 @@ def test_each_family_is_described(tmp_path, family, options, expected):
         ({"mlp_bias": True}, "biases"),
         ({"partial_rotary_factor": 0.5}, "part of each"),
         ({"rope_parameters": {"rope_type": "dynamic", "factor": 2.0}}, "dynamic"),
-        ({"model_type": "qwen2", "use_sliding_window": True, "max_window_layers": 1}, "some of its layers"),
     ],
 )
 def test_what_the_tuned_runners_cannot_express_is_left_to_transformers(copy, values, reason):
     change(copy / "config.json", **values)
     with pytest.raises(UnsupportedError, match=reason):
-        open_checkpoint(copy).architecture()
+        open_checkpoint(copy).model()
 
 
 @pytest.mark.parametrize(
@@ -150,15 +155,15 @@ def test_end_tokens_and_sampling_advice_come_from_every_source(copy):
     change(copy / "generation_config.json", eos_token_id=[7, 9], temperature=0.6, top_k=-1)
     change(copy / "config.json", eos_token_id=11)
     checkpoint = open_checkpoint(copy)
-    assert checkpoint.end_ids == {7, 9, 11, 258}
+    assert checkpoint.end_ids() == {7, 9, 11, 258}
     assert checkpoint.sampling_defaults == {"temperature": 0.6}
 
 
 def test_the_fingerprint_follows_the_weights(copy, tiny_draft):
-    before = open_checkpoint(copy).fingerprint
-    assert open_checkpoint(copy / "config.json").fingerprint == before
+    before = open_checkpoint(copy).model().fingerprint
+    assert open_checkpoint(copy / "config.json").model().fingerprint == before
     shutil.copy2(Path(tiny_draft) / "model.safetensors", copy)
-    assert open_checkpoint(copy).fingerprint != before
+    assert open_checkpoint(copy).model().fingerprint != before
 
 
 def test_padded_output_sizes_and_added_tokens_leave_a_pair_the_same(tiny_target, tiny_gguf, tmp_path):
@@ -188,7 +193,7 @@ def test_opening_a_model_imports_no_torch(tiny_target, tiny_gguf):
         "import sys, draftlight.models\n"
         "assert not {'transformers', 'httpx2', 'huggingface_hub'} & set(sys.modules)\n"
         "for model in map(draftlight.models.source.open_checkpoint, sys.argv[1:]):\n"
-        "    assert model.architecture().layers == 2 and 258 in model.end_ids\n"
+        "    assert len(model.description.layers) == 2 and 258 in model.end_ids()\n"
         "    assert model.tokenizer().encode('a') == [97]\n"
         "assert 'torch' not in sys.modules"
     )
@@ -198,10 +203,13 @@ def test_opening_a_model_imports_no_torch(tiny_target, tiny_gguf):
 @pytest.mark.real
 def test_the_catalogue_describes_the_real_draft():
     from draftlight import models
+    from draftlight.checkpoint.footprint import measure
     from draftlight.checkpoint.vocabulary_fit import vocabulary_digest
-    from draftlight.models.footprint import measure
     from draftlight.models.library.recommended import known_vocabulary
 
     checkpoint = open_checkpoint(REAL)
     assert vocabulary_digest(checkpoint) == known_vocabulary(REAL)
-    assert measure(checkpoint) == models.catalogue()[0].draft.footprint
+    found, listed = measure(checkpoint), models.catalogue()[0].draft.footprint
+    for name in ("parameters", "token_bytes", "max_context", "table_bytes", "widened"):
+        assert getattr(found, name) == getattr(listed, name)
+    assert found.packed_bytes == pytest.approx(listed.packed_bytes, rel=3e-4)  # The list counts the norms too.

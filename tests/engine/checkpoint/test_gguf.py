@@ -67,6 +67,7 @@ def reply(name, **options):
         ("mistral", "Q6_K", K_SHAPE),
         ("qwen2", "Q4_0", {"rope_parameters": YARN}),
         ("qwen3", "Q5_K", K_SHAPE),
+        ("smollm3", "Q8_0", {"num_hidden_layers": 5}),
         ("phi3", "Q5_0", {}),
         ("gemma2", "BF16", GEMMA),
         ("gemma3_text", "F16", GEMMA | {"layer_types": ["sliding_attention", "full_attention"]}),
@@ -76,9 +77,9 @@ def reply(name, **options):
 def test_a_file_gives_back_the_model_that_it_was_made_from(tmp_path, family, kind, options):
     path, model = save_gguf(tmp_path / "a.gguf", family, kind=kind, **options)
     checkpoint = open_checkpoint(path)
-    assert sorted(checkpoint.weight_names()) == sorted(dict(model.named_parameters()))
+    assert sorted(checkpoint.tensors) == sorted(dict(model.named_parameters()))
     rebuilt = transformers.AutoModelForCausalLM.from_config(checkpoint.config()).eval()
-    weights = {name: torch.from_numpy(checkpoint.weight(name).floats()) for name in checkpoint.weight_names()}
+    weights = {name: torch.from_numpy(checkpoint.tensors[name].floats()) for name in checkpoint.tensors}
     rebuilt.load_state_dict(weights, strict=False)
     ids = torch.arange(40)[None]
     torch.testing.assert_close(rebuilt(ids).logits, model(ids).logits, atol=1e-4, rtol=0)
@@ -87,11 +88,13 @@ def test_a_file_gives_back_the_model_that_it_was_made_from(tmp_path, family, kin
 def test_stored_blocks_come_unchanged_in_the_order_of_transformers(tmp_path):
     path, model = save_gguf(tmp_path / "a.gguf", rope_parameters=LLAMA3)
     checkpoint = open_checkpoint(path)
-    np.testing.assert_allclose(checkpoint.architecture().rotary_frequencies, model.model.rotary_emb.inv_freq, rtol=1e-6)
+    np.testing.assert_allclose(
+        checkpoint.description.layers[0].mixer.rotary.frequencies, model.model.rotary_emb.inv_freq, rtol=1e-6
+    )
     name, rng = "model.layers.1.self_attn.k_proj.weight", random.Random(0)
     for _ in range(30):
         start, stop = sorted(rng.sample(range(33), 2))
-        blocks = checkpoint.weight(name).blocks(start, stop)
+        blocks = checkpoint.tensors[name].blocks(start, stop)
         np.testing.assert_array_equal(
             gguf.dequantize(blocks, gguf.GGMLQuantizationType.Q8_0), model.state_dict()[name][start:stop]
         )
@@ -105,7 +108,7 @@ def test_stacked_queries_keys_and_values_are_taken_apart(tmp_path):
 
     path, model = save_gguf(tmp_path / "a.gguf", edit=stack)
     for name in (f"model.layers.0.self_attn.{part}_proj.weight" for part in "qkv"):
-        np.testing.assert_array_equal(open_checkpoint(path).weight(name).floats(), model.state_dict()[name])
+        np.testing.assert_array_equal(open_checkpoint(path).tensors[name].floats(), model.state_dict()[name])
 
 
 def test_any_part_of_a_split_set_loads_the_whole(tmp_path, tiny_gguf):
@@ -165,7 +168,7 @@ def test_random_damage_to_a_header_gives_a_model_or_a_clear_error(tmp_path, tiny
         path.write_bytes(damaged)
         try:
             checkpoint = open_checkpoint(path)
-            assert checkpoint.vocabulary() and checkpoint.end_ids
+            assert checkpoint.vocabulary() and checkpoint.end_ids()
         except DraftlightError as error:
             assert "a.gguf" in str(error)
             refused += 1
@@ -242,7 +245,7 @@ def test_start_and_end_tokens_and_sampling_advice_come_from_the_header(tmp_path)
         writer.add_sampling_temp(0.6)
 
     checkpoint = open_checkpoint(save_gguf(tmp_path / "a.gguf", edit=edit)[0])
-    assert checkpoint.end_ids == {7, 256, 258}
+    assert checkpoint.end_ids() == {7, 256, 258}
     assert checkpoint.tokenizer().encode("a") == [257, 97]
     assert checkpoint.sampling_defaults == {"temperature": 0.6}
 

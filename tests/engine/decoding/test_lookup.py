@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlight import Settings
-from draftlight.decoding.drafters.lookup import Lookup
+from draftlight.decoding.drafters.suffix_automaton import SuffixAutomaton
 from support.puppet import fixed, puppet_engine, reciter, run
 
 
@@ -18,7 +18,7 @@ def followers(text, query):
 @settings(max_examples=300, derandomize=True)
 @given(st.lists(st.integers(0, 2), max_size=30), st.lists(st.integers(0, 3), max_size=6))
 def test_the_guess_follows_the_longest_earlier_suffix(text, draft):
-    lookup = Lookup()
+    lookup = SuffixAutomaton()
     lookup.extend(text)
     match = lookup.match()
     for count in range(len(draft) + 1):
@@ -30,7 +30,7 @@ def test_the_guess_follows_the_longest_earlier_suffix(text, draft):
 
 
 def test_of_equal_matches_the_latest_is_taken():
-    lookup = Lookup()
+    lookup = SuffixAutomaton()
     lookup.extend(b"1ab2ac3ad4a")
     assert (lookup.guess(lookup.match()), lookup.rivals(lookup.match())) == (ord("d"), 2)
 

@@ -228,11 +228,11 @@ def test_scores_that_are_not_numbers_are_an_error_and_not_text():
 
 def test_memory_that_runs_out_mid_reply_leaves_a_working_engine():
     target = reciter("abc")
-    engine, logits = puppet_engine(target), target.logits
-    target.logits = lambda tokens: np.zeros(2**50)
+    engine, logits = puppet_engine(target), target.row
+    target.row = lambda tokens: np.zeros(2**50)
     with pytest.raises(DraftlightError, match="smaller context"):
         run(engine, fixed(0))
-    target.logits = logits
+    target.row = logits
     assert run(engine, fixed(0)).text == "abc"
 
 

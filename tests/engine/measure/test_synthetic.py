@@ -1,25 +1,21 @@
 """The synthetic benchmark and the GPU check, as far as a CPU can run them."""
 
 import json
-import statistics
 import threading
 from dataclasses import replace
-from types import SimpleNamespace
 
 import pytest
 import torch
 
 from draftlight.measure import synthetic
-from draftlight.measure.synthetic import checks, inspection, timing
-from draftlight.measure.synthetic.random_model import random_checkpoint
+from draftlight.measure.synthetic import checks, scripted, timing
 from draftlight.measure.synthetic.shapes import PAIRS
-from draftlight.runners.cuda import setup, tiling
 from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import RunnerOptions
-from draftlight.runners.sampling import Pick
 from draftlight.system import devices
 from draftlight.system.errors import CancelledError, DraftlightError
-from support.gpu import needs_triton
+from support.puppet import fixed, reciter, run
+from support.tiny import byte_tokenizer
 
 OPTIONS = RunnerOptions(context=256, device="cpu")
 
@@ -38,9 +34,13 @@ def test_the_check_passes_on_the_cpu_and_times_both_runners(report):
     assert (document["synthetic"], document["acceptance"], document["aims"]) == (True, 0.8, [])
     for name in ("cuda", "transformers"):
         assert list(document["runners"][name]["pass_seconds"]) == ["1", "2", "4", "8", "16", "32"]
+        assert list(document["runners"][name]["tokens_per_second"]) == ["4", "8"]
+        assert document["runners"][name]["auto_tokens_per_second"] > 0
+    assert report.to_json()["tilings"] == {}
     for words in (
         "Synthetic: random weights",
         "accepted 80%",
+        "Auto, tokens/s",
         "says nothing of the speed on a GPU",
         "All checks passed",
     ):
@@ -61,8 +61,8 @@ def test_aims_are_judged_from_the_timings(report):
 
 def test_a_wrong_result_fails_the_check_and_the_rest_still_runs(monkeypatch, report):
     def crooked(checkpoint, options):
-        runner = CudaRunner(checkpoint, options)
-        runner.passes.cache.rotary[500:] *= -1
+        runner = CudaRunner(checkpoint.model(), options)
+        runner.passes.network.layers[0].rotary[500:] *= -1
         return runner
 
     tests = {"far": lambda options: checks.logits("Qwen3", "Q8_0", crooked, options)}
@@ -74,55 +74,35 @@ def test_a_wrong_result_fails_the_check_and_the_rest_still_runs(monkeypatch, rep
     assert "FAILED far: MismatchError: scoring 1 of 1020 tokens differs" in found.to_text()
 
 
-@pytest.mark.parametrize("guesses", [0, 4, 8])
-def test_the_script_accepts_at_its_stated_rate(guesses):
-    expected = sum(0.8**place for place in range(1, guesses + 1))
-    assert statistics.mean(timing.accepted_counts(guesses, 128)) == pytest.approx(expected, rel=0.02)
-
-
-def test_scripted_rounds_do_the_work_of_real_ones():
-    passes, picks = [], []
-
-    def fake(name):
-        scores = SimpleNamespace(pick=lambda row, *_: picks.append((name, row)) or Pick(1, 0.0))
-        return SimpleNamespace(read=len, score=lambda tokens, last: passes.append((name, len(tokens), last)) or scores)
-
-    timing.play(fake("target"), fake("draft"), [0] * 10, 2, [2, 0], OPTIONS)
-    first, second = ([("draft", at, 1), ("draft", at + 1, 1), ("target", at + 2, 3)] for at in (10, 13))
-    assert passes == first + second
-    assert [row for name, row in picks if name == "target"] == [0, 1, 2, 0]
+@pytest.mark.parametrize("guesses", [4, 8])
+def test_the_real_engine_plays_the_script_at_its_stated_rate_with_real_passes(guesses):
+    target, draft = reciter("", cost=lambda _: 0), reciter("", cost=lambda _: 0)
+    reply = [token % 100 for token in range(1000)]
+    engine = scripted.scripted_engine(target, draft, byte_tokenizer(), reply)
+    del target.passes[:], draft.passes[:]
+    trace = run(engine, fixed(guesses, max_tokens=1000))
+    assert trace.token_ids == reply
+    assert trace.figures.tokens_per_round == pytest.approx(sum(0.8**place for place in range(guesses + 1)), rel=0.02)
+    assert [count for count in target.passes if count > 1] == [len(r.guesses) + 1 for r in trace.rounds if r.guesses]
+    assert len(draft.passes) == trace.figures.drafted
 
 
 @pytest.mark.parametrize(("part", "billions"), [("target", 8.03), ("draft", 1.24)])
 def test_the_default_shapes_have_the_parameters_of_the_llama_pair(part, billions):
-    checkpoint = random_checkpoint(getattr(PAIRS[synthetic.SHAPES[0]], part), "Q8_0")
-    count = sum(torch.Size(checkpoint.weight(name).shape).numel() for name in checkpoint.weight_names())
+    checkpoint = getattr(PAIRS[synthetic.SHAPES[0]], part).checkpoint("Q8_0")
+    count = sum(torch.Size(checkpoint.tensors[name].shape).numel() for name in checkpoint.tensors)
     assert round(count / 1e9, 2) == billions
 
 
 @pytest.mark.parametrize("kind", ["BF16", "F16", "Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"])
 def test_random_weights_are_of_the_usual_size_and_read_alike_in_pieces(kind):
-    weight = random_checkpoint(PAIRS["tiny"].target, kind).weight("lm_head.weight")
+    weight = PAIRS["tiny"].target.checkpoint(kind).tensors["lm_head.weight"]
     whole = weight.floats()
     assert whole.shape == weight.shape
     assert 0.015 < whole.std() < 0.025
     assert abs(whole.mean()) < 0.002
     assert (whole[700:900] == weight.floats(700, 900)).all()
     assert len({row.tobytes() for row in whole}) == len(whole)
-
-
-@needs_triton
-def test_tuning_keeps_the_fastest_tiling_for_later_loads(monkeypatch):
-    names, times = list(tiling.TILINGS)[:2], iter([2.0, 1.0])
-    monkeypatch.setattr(inspection, "TILINGS", names)
-    monkeypatch.setattr(timing, "median_seconds", lambda *_: next(times))
-    monkeypatch.setattr(setup, "choose_dtype", lambda *_: torch.float16)
-    config = dict(PAIRS["tiny"].draft.config) | {"vocab_size": 64, "num_attention_heads": 1}
-    checkpoint = random_checkpoint(replace(PAIRS["tiny"].draft, config=config), "Q8_0")
-    runner = CudaRunner(checkpoint, replace(OPTIONS, device="cuda" if devices.has_cuda() else "cpu"), kernels=False)
-    runner.passes.ops = setup.triton_operations(checkpoint.architecture(), torch.float16, runner.device)
-    assert list(inspection.tune(runner, 0, OPTIONS)) == names[::-1]
-    assert tiling.saved_tiling(setup.device_name(runner.device)) == names[1]
 
 
 def test_without_a_gpu_only_the_tiny_shape_runs_unasked(monkeypatch):

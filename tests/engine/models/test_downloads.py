@@ -62,7 +62,7 @@ def test_a_tag_fetches_only_its_own_split_set(hub, tmp_path, tiny_gguf):
     save_gguf(folder / "tiny-Q4_0.gguf", kind="Q4_0", parts=2)
     files = {f"Q4_0/{path.name}": path for path in folder.iterdir()}
     hub.add("owner/tiny-GGUF", files | {"tiny-Q8_0.gguf": tiny_gguf, "mmproj-Q4_0.gguf": b"x"})
-    assert open_checkpoint("owner/tiny-GGUF:q4_0").weight("lm_head.weight").kind == "Q4_0"
+    assert open_checkpoint("owner/tiny-GGUF:q4_0").tensors["lm_head.weight"].kind == "Q4_0"
     assert [(model.name, model.label) for model in models.local_models()] == [("owner/tiny-GGUF:Q4_0", "fast")]
     assert hub.ranges("Q8_0.gguf") == []
     models.fetch("hf.co/owner/tiny-GGUF:Q8_0")

@@ -47,7 +47,7 @@ def test_other_tools_models_are_found_and_open(tmp_path, tiny_gguf, tiny_target)
         "mine": "folder",
     }
     assert all(model.ready and not model.removable and models.is_on_disk(model.name) for model in found)
-    assert open_checkpoint("ollama:tiny").architecture().layers == 2
+    assert len(open_checkpoint("ollama:tiny").description.layers) == 2
     models.forget_model_folder(tmp_path / "Zoë 模型")
     assert len(models.local_models()) == 5
 

@@ -3,12 +3,14 @@ import random
 import weakref
 
 import pytest
+import torch
 
 import draftlight
 from draftlight import NotEnoughMemoryError, Settings, models
+from draftlight.checkpoint.footprint import measure
 from draftlight.models import budget
-from draftlight.models.footprint import measure
 from draftlight.models.source import open_checkpoint
+from draftlight.runners import torch_memory
 from support.hub import GB, set_memory
 from support.tiny_gguf import K_SHAPE, save_gguf
 
@@ -17,7 +19,7 @@ REFERENCE = next(pair for pair in models.catalogue() if pair.title == "Llama 3.1
 
 @pytest.fixture
 def plan(monkeypatch):
-    """`plan_context` for the reference pair, of which only the numbers are at hand."""
+    """The context and warnings of `plan_memory` for the reference pair, of which only the numbers are at hand."""
 
     class Described:
         def __init__(self, model):
@@ -25,25 +27,31 @@ def plan(monkeypatch):
 
     monkeypatch.setattr(budget, "measure", lambda described: described.footprint)
     pair = Described(REFERENCE.target), Described(REFERENCE.draft)
-    return lambda context=None, runner="cpu": budget.plan_context(*pair, runner, context, None)
+
+    def plan(context=None, runner="cpu"):
+        need, notices = budget.plan_memory(*pair, runner, context, None)
+        return need.context, notices
+
+    return plan
 
 
 def test_the_estimate_counts_both_models_and_both_caches():
     memory = models.needs(REFERENCE.target, REFERENCE.draft, 4096).memory
-    assert memory.weights == (8_540_000_000, 1_320_000_000)
+    assert memory.weights == pytest.approx((8.54e9, 1.32e9 * 5.5 / 8.5), rel=2e-4)  # A draft has five bits.
     assert memory.caches == (4096 * 32 * 8 * 128 * 2 * 2, 4096 * 16 * 8 * 64 * 2 * 2)
-    assert memory.summary == "Needs 10.7 GB of main memory; 16.0 GB is free."
+    assert memory.summary == "Needs 10.3 GB of main memory; 16.0 GB is free."
 
 
 @pytest.mark.parametrize(
     ("kind", "bits", "note"),
-    [("Q4_K", 4.5, ""), ("Q8_0", 8.5, ""), ("F16", 8.5, ""), ("Q2_K", 8.5, "Q2_K weights are widened")],
+    [("Q4_K", 4.625, ""), ("Q8_0", 8.5, ""), ("F16", 8.5, ""), ("Q2_K", 8.5, "Q2_K weights are widened")],
 )
 def test_a_gguf_file_is_counted_at_its_unpacked_size(tmp_path, kind, bits, note):
     path, model = save_gguf(tmp_path / "a.gguf", kind=kind, **K_SHAPE)
     footprint = measure(open_checkpoint(path))
-    tuned, stock = (budget.estimate([footprint], runner, 100) for runner in ("cpu", "transformers"))
-    assert tuned.weights[0] == pytest.approx(model.num_parameters() * bits / 8, rel=0.002)
+    tuned, stock = (budget.estimate([footprint], runner, 100, frugal=True) for runner in ("cpu", "transformers"))
+    padding = 2 * (320 - 259) * 256  # The head's and the embedding's rows are filled up to a multiple of 64.
+    assert tuned.weights[0] == pytest.approx((model.num_parameters() + padding) * bits / 8, rel=0.002)
     assert tuned.caches == (100 * 2 * 2 * 64 * 2 * 2,)
     assert note in tuned.details
     assert bool(tuned.notes) == bool(note)
@@ -54,7 +62,7 @@ def test_a_gguf_file_is_counted_at_its_unpacked_size(tmp_path, kind, bits, note)
 def test_the_context_is_the_largest_that_fits(plan, monkeypatch):
     assert plan() == (16384, [])
     rng, before = random.Random(0), 0
-    for free in sorted(rng.randrange(int(11.5 * GB), 14 * GB) for _ in range(20)):
+    for free in sorted(rng.randrange(11 * GB, int(13.5 * GB)) for _ in range(20)):
         set_memory(monkeypatch, free)
         context, _ = plan()
         assert before <= context < 16384
@@ -63,12 +71,12 @@ def test_the_context_is_the_largest_that_fits(plan, monkeypatch):
 
 
 def test_a_context_that_is_asked_for_is_kept_up_to_the_models_own(plan, monkeypatch):
-    set_memory(monkeypatch, 11 * GB, 16 * GB)
+    set_memory(monkeypatch, int(10.5 * GB), 16 * GB)
     assert plan(4096) == (4096, [])
     context, (warning,) = plan(8192)
     assert (context, warning.kind) == (8192, "memory")
-    assert "Needs 11.4 GB" in warning.message
-    assert "A context of 5,632 would fit" in warning.message
+    assert "Needs 10.9 GB" in warning.message
+    assert "A context of 5,376 would fit" in warning.message
     context, notices = plan(10**9)
     assert context == 131072
     assert "made for no more" in notices[0].message
@@ -77,7 +85,7 @@ def test_a_context_that_is_asked_for_is_kept_up_to_the_models_own(plan, monkeypa
 @pytest.mark.parametrize(("free", "remedy"), [(9.5, "fit without a draft"), (4, "models of under 3.6 GB")])
 def test_a_pair_that_cannot_fit_is_refused_with_what_would(plan, monkeypatch, free, remedy):
     set_memory(monkeypatch, int(free * GB))
-    with pytest.raises(NotEnoughMemoryError, match=rf"Target 8\.5 GB, draft 1\.3 GB, caches .*{remedy}"):
+    with pytest.raises(NotEnoughMemoryError, match=rf"Target 8\.5 GB, draft 854 MB, caches .*{remedy}"):
         plan()
 
 
@@ -119,3 +127,38 @@ def test_swapped_and_unloaded_models_are_freed(tiny_target, tiny_draft, tiny_ggu
     del engine
     gc.collect()
     assert [reference() for reference in made] == [None] * 12
+
+
+@pytest.mark.parametrize("tied", [False, True])
+@pytest.mark.parametrize("runner", ["cpu", "cuda", "transformers"])
+def test_loading_takes_what_was_planned(tmp_path, monkeypatch, runner, tied):
+    target = save_gguf(tmp_path / "a.gguf", kind=lambda name: "F16" if "mlp" in name else "Q4_K", **K_SHAPE)[0]
+    draft = save_gguf(tmp_path / "b.gguf", tie_word_embeddings=tied)[0]
+    need = budget.plan_memory(open_checkpoint(target), open_checkpoint(draft), runner, 100, "cpu")[0]
+    held, start = [], draftlight.loading.start_runner
+
+    def weights(started):
+        if runner == "cpu":
+            return started._table._weights._size
+        if runner == "transformers":
+            return sum(weight.nbytes for weight in started._model.parameters())
+        matrices = {id(one): one for one in [*started.passes.weights.matrices(), started.passes.weights.embedding]}
+        return sum(
+            matrix.nbytes // (2 if matrix.format is None else 1) for matrix in matrices.values()
+        )  # 32 bits here.
+
+    def watch(checkpoint, name, options, **how):
+        started = start(checkpoint, name, options, **how)
+        held.append((weights(started), options.memory))
+        return started
+
+    monkeypatch.setattr(draftlight.loading, "start_runner", watch)
+    monkeypatch.setattr(draftlight.loading, "choose_runner", lambda *_: draftlight.RunnerChoice(runner, ""))
+    draftlight.load(target, draft, runner, 100, device="cpu").close()
+    assert [plan for _, plan in held] == list(need.plans)
+    assert tuple(size for size, _ in held) == need.weights
+
+
+def test_every_runner_honours_a_containers_limit(monkeypatch):
+    set_memory(monkeypatch, 123)
+    assert torch_memory.free_bytes(torch.device("cpu")) == 123

@@ -6,7 +6,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.stats import gumbel_r, kstest
 
-from draftlight.runners.sampling import HostScores, Rule, noise, position_key
+from draftlight.runners import sampling
+from draftlight.runners.sampling import Rule, noise, position_key
 
 
 def by_transformers(logits, rule, before):
@@ -37,7 +38,7 @@ def test_the_pick_is_the_noisy_argmax_of_what_transformers_would_sample_from(spr
     logits = rng.normal(0, spread, 3000).astype(np.float32)
     before, guess = [int(logits.argmax()), 5, 5, 77], int(np.argsort(logits)[-2])
     expected = by_transformers(logits, rule, before)
-    pick = HostScores(logits[None]).pick(0, rule, before, position, guess)
+    pick = sampling.pick(logits, rule, before, position, guess)
     assert pick.token_id == np.argmax(expected + noise(position_key(rule.seed, position), np.arange(3000)))
     assert pick.logprob == pytest.approx(expected[pick.token_id], abs=1e-3)
     assert pick.guess_probability == pytest.approx(np.exp(expected[guess]), abs=1e-4)
@@ -51,11 +52,16 @@ def test_noise_is_gumbel_and_unrelated_between_positions_seeds_and_neighbours():
     assert np.abs(np.corrcoef([*draws, np.roll(draws[0], 1)]) - np.eye(5)).max() < 0.02
 
 
-def test_some_columns_get_the_noise_of_their_token_ids():
-    logits = np.random.default_rng(0).normal(0, 1, (1, 64)).astype(np.float32)
-    ids = np.arange(3, 64, 2)
-    masked = np.full_like(logits, -np.inf)
-    masked[:, ids[ids < 50]] = logits[:, ids[ids < 50]]
+@pytest.mark.parametrize(("tied", "top_p", "kept"), [(2, 0.5, 1), (6, 0.5, 3), (10, 0.3, 3), (7, 0.5, 4)])
+def test_top_p_cuts_tied_tokens_exactly_where_their_share_is_reached(tied, top_p, kept):
+    logits = np.r_[np.full(5, 1.0), np.full(tied, 3.25)].astype(np.float32)
+    found = sampling.pick(logits, Rule(temperature=1e-5, top_p=top_p, top_choices=20), [], 0)
+    assert dict(found.top_choices) == pytest.approx(dict.fromkeys(range(5, 5 + kept), 1 / kept))
+
+
+def test_a_limit_rules_out_the_later_tokens():
+    logits = np.random.default_rng(0).normal(0, 1, 64).astype(np.float32)
+    masked = np.where(np.arange(64) < 50, logits, -np.inf)
     for seed in range(50):
-        part = HostScores(logits[:, ids], ids).pick(0, Rule(seed=seed, temperature=1, limit=50), [], 0)
-        assert part.token_id == HostScores(masked).pick(0, Rule(seed=seed, temperature=1), [], 0).token_id
+        part = sampling.pick(logits, Rule(seed=seed, temperature=1, limit=50), [], 0)
+        assert part.token_id == sampling.pick(masked, Rule(seed=seed, temperature=1), [], 0).token_id

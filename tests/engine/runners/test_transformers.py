@@ -12,7 +12,8 @@ from safetensors.torch import load_file, save_file
 
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
-from draftlight.runners.transformers import TransformersRunner, placement
+from draftlight.runners.transformers import placement
+from draftlight.runners.transformers.runner import TransformersRunner
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from support.gpu import logits_of, reference_logits, some_tokens
 from support.tiny import SHAPE, build_model, byte_tokenizer, save_model

@@ -2,51 +2,62 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
+import pynvml
 import pytest
 import torch
-import transformers
 
+from draftlight.checkpoint.footprint import Footprint
 from draftlight.runners.cuda.setup import choose_device
+from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.transformers import placement
+from draftlight.runners.transformers.memory import OVERHEAD
 from draftlight.system import devices
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError
 
 GB = 10**9
-LLAMA_8B = transformers.LlamaConfig(num_key_value_heads=8)
 CARDS = [(b"RTX 3060", 12 * GB, 11 * GB, (8, 6)), (b"RTX 4090", 24 * GB, 20 * GB, (8, 9))]
 
 
-class Libraries:
-    """The driver and NVML, whose functions fill their arguments and return 0."""
+def install_driver(monkeypatch, cards, visible=None):
+    """NVML knows every card. CUDA's bindings, if they are there, list the `visible` ones in an order of their own."""
 
-    def __init__(self, cards):
-        self.cards = cards
+    def start():
+        if not cards:
+            raise pynvml.NVMLError(pynvml.NVML_ERROR_LIBRARY_NOT_FOUND)
 
-    def __getattr__(self, name):
-        fill = {
-            "cuDeviceGetCount": lambda out: (out.contents, len(self.cards)),
-            "cuDeviceGet": lambda out, index: (out.contents, index),
-            "cuDeviceGetName": lambda out, size, card: (out, self.cards[card.value][0]),
-            "cuDeviceGetPCIBusId": lambda out, size, card: (out, b"%d" % (card.value + 1)),
-            "cuDeviceTotalMem_v2": lambda out, card: (out.contents, self.cards[card.value][1]),
-            "cuDeviceGetAttribute": lambda out, which, card: (out.contents, self.cards[card.value][3][which - 75]),
-            "nvmlDeviceGetHandleByPciBusId_v2": lambda bus, out: (out.contents, int(bus)),
-        }.get(name)
-        return lambda *arguments: (fill and setattr(*self._entry(fill(*arguments)))) or 0
+    answers = {
+        "nvmlInit": start,
+        "nvmlShutdown": lambda: None,
+        "nvmlDeviceGetCount": lambda: len(cards),
+        "nvmlDeviceGetHandleByIndex": lambda index: cards[index],
+        "nvmlDeviceGetHandleByPciBusId": lambda bus: cards[int(bus)],
+        "nvmlDeviceGetName": lambda card: card[0].decode(),
+        "nvmlDeviceGetMemoryInfo": lambda card: pynvml.c_nvmlMemory_t(total=card[1], free=card[2]),
+        "nvmlDeviceGetCudaComputeCapability": lambda card: card[3],
+    }
+    for name, answer in answers.items():
+        monkeypatch.setattr(pynvml, name, answer)
+    driver = SimpleNamespace(
+        cuInit=lambda _: (0 if visible else 100,),
+        cuDeviceGetCount=lambda: (0, len(visible)),
+        cuDeviceGet=lambda index: (0, visible[index]),
+        cuDeviceGetPCIBusId=lambda size, card: (0, b"%d\0   " % card),
+    )
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None if visible is None else SimpleNamespace(driver=driver))
+    monkeypatch.setattr(devices, "_cuda_buses", devices._cuda_buses.__wrapped__)
 
-    def _entry(self, pair):
-        return pair[0], "value", pair[1]
 
-    def nvmlDeviceGetMemoryInfo(self, handle, out):
-        out[1] = self.cards[handle.value - 1][2]
-        return 0
+def place(name, family, parameters, context, device):
+    model = Footprint(parameters=parameters, token_bytes=131072)
+    return placement.place(name, family, model, RunnerOptions(context=context, device=device))
 
 
 @pytest.fixture
 def machine(monkeypatch):
     def fit(cards, cuda="13.0", works=True, ram=32 * GB):
-        monkeypatch.setattr(devices, "_library", lambda *names: Libraries(cards) if cards else None)
+        install_driver(monkeypatch, cards)
         monkeypatch.setattr(torch.version, "cuda", cuda)
         monkeypatch.setattr(torch.cuda, "is_available", lambda: works)
         monkeypatch.setattr(torch.cuda, "get_arch_list", lambda: ["sm_75", "sm_80", "sm_90a", "compute_120"])
@@ -64,6 +75,12 @@ def test_gpus_are_listed_with_their_free_memory(machine):
     assert choose_device("cuda:0") == torch.device("cuda:0")
     with pytest.raises(DraftlightError, match=r"no device cuda:2.*cuda:1 \(RTX 4090\)"):
         devices.check_device("cuda:2")
+
+
+@pytest.mark.parametrize(("visible", "names"), [([1, 0], ["RTX 4090", "RTX 3060"]), ([1], ["RTX 4090"]), ([], [])])
+def test_gpus_have_the_numbers_that_cuda_gives_them(monkeypatch, visible, names):
+    install_driver(monkeypatch, CARDS, visible)
+    assert [(gpu.index, gpu.name) for gpu in devices.nvidia_gpus()] == list(enumerate(names))
 
 
 @pytest.mark.parametrize(
@@ -100,25 +117,24 @@ def test_asking_for_gpus_and_budgets_imports_no_torch():
 
 def test_a_model_goes_whole_onto_the_roomiest_gpu_if_it_fits(machine):
     machine(CARDS)
-    assert placement.cache_numbers(LLAMA_8B) == 2 * 32 * 8 * 128
-    found = placement.place("8B", LLAMA_8B, 8 * GB, 4096, None)
+    found = place("8B", "llama", 8 * GB, 4096, None)
     assert found == placement.Placement(torch.device("cuda:1"), torch.bfloat16)
 
 
 def test_a_model_too_big_for_one_gpu_is_spread_and_leaves_room_for_its_cache(machine):
     machine(CARDS)
-    limits = placement.place("14B", LLAMA_8B, 14 * GB, 4096, None).limits
+    limits = place("14B", "llama", 14 * GB, 4096, None).limits
     assert list(limits) == [0, 1, "cpu"]
-    spare = 31 * GB - limits[0] - limits[1] - 2 * placement.WORKSPACE
+    spare = 31 * GB - limits[0] - limits[1] - 2 * OVERHEAD
     assert spare == pytest.approx(4096 * 131072, rel=1e-6)
-    spilling = placement.place("8B", LLAMA_8B, 8 * GB, 4096, "cuda:0").limits
+    spilling = place("8B", "llama", 8 * GB, 4096, "cuda:0").limits
     assert list(spilling) == [0, "cpu"]
-    assert spilling[0] == pytest.approx(11 * GB - 4096 * 131072 - placement.WORKSPACE - placement.DRAFT_ROOM)
+    assert spilling[0] == pytest.approx(11 * GB - 4096 * 131072 - OVERHEAD - placement.DRAFT_ROOM)
     with pytest.raises(NotEnoughMemoryError, match=r"70B needs 140\.0 GB.*up to 21\.6 billion parameters would fit"):
-        placement.place("70B", LLAMA_8B, 70 * GB, 4096, None)
+        place("70B", "llama", 70 * GB, 4096, None)
 
 
 def test_an_older_gpu_takes_float16_unless_the_model_overflows_it(machine):
     machine([(b"RTX 2080", 8 * GB, 8 * GB, (7, 5))])
-    assert placement.place("a", LLAMA_8B, GB, 512, None).dtype == torch.float16
-    assert placement.place("a", transformers.Gemma2Config(), GB, 512, None).dtype == torch.bfloat16
+    assert place("a", "llama", GB, 512, None).dtype == torch.float16
+    assert place("a", "gemma2", GB, 512, None).dtype == torch.bfloat16

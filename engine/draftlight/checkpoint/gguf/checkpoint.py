@@ -2,18 +2,15 @@
 
 import copy
 from collections.abc import Sequence
-from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.end_tokens import sampling_advice
 from draftlight.checkpoint.gguf.config import read_config
 from draftlight.checkpoint.gguf.header import read_header
+from draftlight.checkpoint.gguf.tensors import read_tensors
 from draftlight.checkpoint.gguf.tokenizer import Vocabulary
-from draftlight.checkpoint.gguf.weights import read_weights
-from draftlight.checkpoint.protocol import UnusableError
-from draftlight.checkpoint.stored import StoredModel
-from draftlight.checkpoint.tensors import fingerprint
 from draftlight.system.errors import DraftlightError, UnsupportedError
 
 _SAMPLING = {
@@ -25,9 +22,7 @@ _SAMPLING = {
 }
 
 
-class GgufCheckpoint(StoredModel):
-    """Opening one reads only headers, and refuses what is damaged or cannot be run."""
-
+class GgufCheckpoint(Checkpoint):
     is_gguf = True
 
     def __init__(self, name: str, path: Path) -> None:
@@ -35,7 +30,7 @@ class GgufCheckpoint(StoredModel):
         self.path, self.files = header.files[0], header.files
         try:
             config = read_config(header)
-            weights = read_weights(header.tensors, config)
+            weights = read_tensors(header, config)
             self._vocabulary = Vocabulary(header.values)
             if self._vocabulary.size > config["vocab_size"]:
                 raise ValueError("more tokens than embeddings")
@@ -50,11 +45,6 @@ class GgufCheckpoint(StoredModel):
         self.sampling_defaults = {key: round(value, 6) for key, value in sampling_advice(advice).items()}
         super().__init__(name, config, weights)
 
-    @cached_property
-    def fingerprint(self) -> str:
-        return fingerprint(self.files)
-
-    @cached_property
     def end_ids(self) -> frozenset[int]:
         return self._vocabulary.end_ids()
 

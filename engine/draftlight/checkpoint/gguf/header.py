@@ -15,7 +15,7 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from draftlight.checkpoint.tensors import FileWeight
+from draftlight.checkpoint.tensors import FileTensor
 from draftlight.system.errors import DraftlightError
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
@@ -49,7 +49,7 @@ class Header:
     files: list[Path]
     values: dict[str, Any]
     """Numbers, strings, NumPy arrays and `Strings`."""
-    tensors: dict[str, FileWeight]
+    tensors: dict[str, FileTensor]
 
 
 def part_names(name: str) -> list[str]:
@@ -89,7 +89,7 @@ def leading_values(start: bytes) -> dict[str, Any]:
     return parser.values
 
 
-def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, FileWeight]]:
+def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, FileTensor]]:
     try:
         with path.open("rb") as file:
             return _Parser(path, file, path.stat().st_size).parse()
@@ -105,7 +105,7 @@ class _Parser:
         self._place = 0
         self._strings = 0
 
-    def parse(self) -> tuple[dict[str, Any], dict[str, FileWeight]]:
+    def parse(self) -> tuple[dict[str, Any], dict[str, FileTensor]]:
         if self._size < 4 or self._take(4) != b"GGUF":
             raise DraftlightError(f"{self._path} is not a GGUF file: it does not begin like one. Download it again.")
         if (version := self._number("I")) not in (2, 3):
@@ -137,7 +137,7 @@ class _Parser:
         shape = tuple(reversed([self._number("Q") for _ in range(axes)]))
         return name, shape, self._number("I"), self._number("Q")
 
-    def _tensor(self, name: str, shape: tuple[int, ...], code: int, offset: int) -> FileWeight:
+    def _tensor(self, name: str, shape: tuple[int, ...], code: int, offset: int) -> FileTensor:
         from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 
         if code not in GGML_QUANT_SIZES:
@@ -145,7 +145,7 @@ class _Parser:
         block, width = GGML_QUANT_SIZES[code]
         if shape[-1] % block or 0 in shape or (len(shape) == 1 and block > 1):
             raise self._damaged(f"{name[:80]} cannot have the shape {shape}")
-        return FileWeight(self._path, offset, math.prod(shape) // block * width, shape, GGMLQuantizationType(code).name)
+        return FileTensor(self._path, offset, math.prod(shape) // block * width, shape, GGMLQuantizationType(code).name)
 
     def _value(self, code: int) -> Any:
         if code in _NUMBERS:

@@ -1,86 +1,71 @@
-"""Guesses from earlier text: what followed the longest suffix that has occurred before.
+"""Guesses from earlier text: what followed the longest suffix that has occurred before."""
 
-A suffix automaton (Blumer et al., 1985) takes each token, and answers each query, in amortised constant time.
-"""
+import math
+from collections.abc import Iterator, Sequence
+from threading import Event
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from draftlight.decoding.drafters.protocol import Candidate
+from draftlight.decoding.drafters.suffix_automaton import Match, SuffixAutomaton
+from draftlight.decoding.estimates import Calibration
+from draftlight.runners.sampling import Rule
+from draftlight.trace.events import Progress, Source
+from draftlight.trace.settings import Settings
 
-_RECENCY_DEPTH = 8
+_PRIOR = (-0.7, 1.0, -1.4)
+"""Starting weights of the evidence, fitted to SmolLM2's replies in chat."""
 
 
-class Match(NamedTuple):
-    state: int
-    length: int
-    """Of the suffix, in tokens. 0 is no match."""
+class LookupDrafter:
+    free = True
 
-
-class Lookup:
     def __init__(self) -> None:
-        self.tokens: list[int] = []
-        # Each state stands for some substrings that end at the same places.
-        self._next: list[dict[int, int]] = [{}]
-        self._shorter = [-1]
-        self._longest = [0]
-        self._latest = [-1]
-        """The token that last followed the state."""
-        self._whole = 0
+        self._calibration = Calibration(_PRIOR)
+        self._last: tuple[list[int], Match] = [], Match(0, 0)
+        """The guesses that the last match followed, so that a chain costs one step for each guess."""
+        self.forget()
 
-    def extend(self, tokens: Iterable[int]) -> None:
-        for token in tokens:
-            self._append(token)
+    def is_on(self, settings: Settings) -> bool:
+        return settings.lookup
 
-    def match(self) -> Match:
-        """The longest suffix of the text that also ends earlier."""
-        state = max(self._shorter[self._whole], 0)
-        return Match(state, self._longest[state])
+    def cannot_follow(self, text: list[int]) -> None:
+        return None
 
-    def follow(self, match: Match, token: int) -> Match:
-        """The match if `token` came next, without adding it."""
-        state, length = match
-        # The whole text's state is no match, because nothing has followed it yet.
-        while self._next[state].get(token, self._whole) == self._whole:
-            if state == 0:
-                return Match(0, 0)
-            state = self._shorter[state]
-            length = self._longest[state]
-        return Match(self._next[state][token], length + 1)
+    def unread(self, text: list[int]) -> int:
+        return 0 if self._automaton.tokens == text else len(text)
 
-    def guess(self, match: Match) -> int | None:
-        return self._latest[match.state] if match.length else None
+    def read(self, text: list[int], cancel: Event) -> Iterator[Progress]:
+        """The last reply's automaton serves again if the chat only grew."""
+        if self._automaton.tokens != text[: len(self._automaton.tokens)]:
+            self.forget()
+        self._automaton.extend(text[len(self._automaton.tokens) :])
+        return iter(())
 
-    def rivals(self, match: Match) -> int:
-        """How many other tokens have followed the match."""
-        return len(self._next[match.state]) - 1
+    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
+        automaton, (before, match) = self._automaton, self._last
+        path = text[len(automaton.tokens) :]
+        if not before or before != path[:-1]:
+            before, match = [], automaton.match()
+        for token in path[len(before) :]:
+            match = automaton.follow(match, token)
+        self._last = path, match
+        return self._candidate(match)
 
-    def _add_state(self, moves: dict[int, int], shorter: int, longest: int, latest: int) -> int:
-        self._next.append(moves)
-        self._shorter.append(shorter)
-        self._longest.append(longest)
-        self._latest.append(latest)
-        return len(self._next) - 1
+    def learn(self, guesses: Sequence[Candidate | None], text: list[int], added: int) -> None:
+        """Guesses are free, so every token is a lesson, also where none was asked for."""
+        automaton = self._automaton
+        if len(automaton.tokens) + added == len(text):  # Else another reply has had a turn.
+            for token in text[-added:]:
+                if found := self._candidate(automaton.match()):
+                    self._calibration.observe(found.evidence, found.token_id == token)
+                automaton.append(token)
 
-    def _append(self, token: int) -> None:
-        moves, shorter, longest = self._next, self._shorter, self._longest
-        self.tokens.append(token)
-        state = self._whole
-        whole = self._whole = self._add_state({}, 0, len(self.tokens), -1)
-        while state >= 0 and token not in moves[state]:
-            moves[state][token] = whole
-            self._latest[state] = token
-            state = shorter[state]
-        if state < 0:
-            return
-        recent = state
-        for _ in range(_RECENCY_DEPTH):
-            if recent >= 0:
-                self._latest[recent], recent = token, shorter[recent]
-        known = moves[state][token]
-        if longest[known] == longest[state] + 1:
-            shorter[whole] = known
-            return
-        split = self._add_state(dict(moves[known]), shorter[known], longest[state] + 1, self._latest[known])
-        while state >= 0 and moves[state].get(token) == known:
-            moves[state][token] = split
-            state = shorter[state]
-        shorter[known] = shorter[whole] = split
+    def forget(self) -> None:
+        self._automaton = SuffixAutomaton()
+
+    close = forget
+
+    def _candidate(self, match: Match) -> Candidate | None:
+        if (token := self._automaton.guess(match)) is None:
+            return None
+        evidence = (1.0, math.log(min(match.length, 48)), math.log1p(self._automaton.rivals(match)))
+        return Candidate(token, Source.LOOKUP, self._calibration.chance(evidence), evidence)

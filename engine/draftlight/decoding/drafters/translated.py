@@ -1,18 +1,19 @@
 """Guesses from a model with another tokenizer, passed through text."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 
 from draftlight.chat.vocabulary import Vocabulary
+from draftlight.decoding.drafters.model import ModelDrafter
 from draftlight.runners.protocol import Runner, shared_prefix
 from draftlight.runners.sampling import Pick, Rule
+from draftlight.runners.tree import NO_GUESSES, ROOT
 
 _SEGMENT = 32  # target tokens; earlier text is encoded once, in segments of about this size
 
 
-class TranslatedDrafter:
+class TranslatedDrafter(ModelDrafter):
     def __init__(self, runner: Runner, encode: Callable[[str], list[int]], own: Vocabulary, target: Vocabulary) -> None:
-        self.runner = runner
+        super().__init__(runner, runner.vocab_size)
         self._encode, self._own, self._target = encode, own, target
         self._target_ids = target.ids_by_piece
         self._tokens: list[int] = []
@@ -22,38 +23,38 @@ class TranslatedDrafter:
         self._rest: tuple[list[int], bytes, Pick] | None = None
         """A draft token that spells more than one target token goes on to answer the next call."""
 
-    def own_tokens(self, tokens: Sequence[int]) -> list[int]:
-        same = shared_prefix(self._tokens, tokens)
+    def own_tokens(self, text: list[int]) -> list[int]:
+        same = shared_prefix(self._tokens, text)
         while self._ends[-1][0] >= max(same, 1):
             self._ends.pop()
         start, count = self._ends[-1]
-        self._tokens = list(tokens)
+        self._tokens = list(text)
         del self._translated[count:]
-        for at in range(start + _SEGMENT, len(tokens) - _SEGMENT):
-            if at >= start + _SEGMENT and self._begins_word(tokens[at]):
-                self._translated += self._translate(tokens[start:at], first=not start)
+        for at in range(start + _SEGMENT, len(text) - _SEGMENT):
+            if at >= start + _SEGMENT and self._begins_word(text[at]):
+                self._translated += self._translate(text[start:at], first=not start)
                 start = at
                 self._ends.append((at, len(self._translated)))
-        return self._translated + self._translate(tokens[start:], first=not start)
+        return self._translated + self._translate(text[start:], first=not start)
 
-    def guess(self, tokens: Sequence[int], rule: Rule, position: int) -> Pick | None:
-        if self._rest is not None and self._rest[0] == list(tokens):
+    def _pick(self, text: list[int], rule: Rule, position: int) -> Pick | None:
+        if self._rest is not None and self._rest[0] == text:
             _, piece, pick = self._rest
         else:
-            own = self.own_tokens(tokens)
+            own = self.own_tokens(text)
             if not 0 < len(own) <= self.runner.context:
                 return None
             # The noise belongs to token ids, which the two models do not share, so the best guess is the likeliest.
             greedy = Rule(top_choices=rule.top_choices, drafting=True)
-            pick = self.runner.score(own, 1).pick(0, greedy, own, position)
+            pick = self.runner.score(own, NO_GUESSES, greedy, position).pick(ROOT)
             piece = self._own.piece(pick.token_id)
             choices = ((self._first_token(self._own.piece(own_id))[0], p) for own_id, p in pick.top_choices)
-            pick = replace(pick, top_choices=tuple((token, p) for token, p in choices if token is not None))
+            pick = pick._replace(top_choices=tuple((token, p) for token, p in choices if token is not None))
         token, rest = self._first_token(piece)
         if token is None or (rule.limit is not None and token >= rule.limit):
             return None
-        self._rest = ([*tokens, token], rest, replace(pick, top_choices=())) if rest else None
-        return replace(pick, token_id=token)
+        self._rest = ([*text, token], rest, pick._replace(top_choices=())) if rest else None
+        return pick._replace(token_id=token)
 
     def _begins_word(self, token: int) -> bool:
         piece = self._target.piece(token)

@@ -23,7 +23,7 @@ def run_synthetic(
     progress: OnProgress | None = None,
     cancel: Event | None = None,
 ) -> SyntheticReport:
-    """Time passes and whole rounds on the CUDA runner and on transformers. Without a GPU, both run on the CPU."""
+    """Time passes and whole replies on the CUDA runner and on transformers. Without a GPU, both run on the CPU."""
     pair = _pair(name)
     if device is None and not devices.has_cuda():
         if name != "tiny":
@@ -38,7 +38,7 @@ def run_synthetic(
 def check_gpu(
     name: str = SHAPES[0], *, device: str | None = None, progress: OnProgress | None = None, cancel: Event | None = None
 ) -> GpuReport:
-    """Test the GPU's results against the CPU's, tune the kernels and keep the best tiling, profile, and time."""
+    """Test the GPU's results against the CPU's, profile a pass, and time the engine."""
     pair = _pair(name)
     if device is None and not devices.has_cuda():
         raise _no_gpu("The GPU check", "To try the check itself, use --check-gpu tiny --device cpu.")

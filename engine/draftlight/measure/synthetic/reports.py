@@ -22,6 +22,8 @@ class Timings:
     tokens_per_second: Mapping[int, float]
     """Of whole rounds, by draft length."""
     tokens_per_round: Mapping[int, float]
+    auto_tokens_per_second: float = 0.0
+    auto_tokens_per_round: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +69,9 @@ class SyntheticReport:
             speeds = ((own.tokens_per_second[length], own.plain_tokens_per_second) for own in all_timings)
             label = f"draft length {length} ({gained:.1f} tokens a round), tokens/s"
             rows.append([label, *(f"{speed:,.1f} ({speed / plain:.2f}x)" for speed, plain in speeds)])
+        autos = ((own.auto_tokens_per_second, own.plain_tokens_per_second) for own in all_timings)
+        rows.append(["Auto, tokens/s", *(f"{speed:,.1f} ({speed / plain:.2f}x)" for speed, plain in autos)])
+        rows.append(["Auto, tokens a round", *(f"{own.auto_tokens_per_round:.1f}" for own in all_timings)])
         lines = [
             LABEL,
             f"Target: {self.target}. Draft: {self.draft}.",
@@ -95,7 +100,7 @@ class GpuReport:
     system: Mapping[str, str]
     checks: tuple[Check, ...]
     tilings: Mapping[str, float] = field(default_factory=dict)
-    """Seconds for a pass of the target, fastest first. The first is kept for later loads."""
+    """Always empty, since the products need no tuning. It stays for programs that read it."""
     profile: Mapping[str, float] = field(default_factory=dict)
     """Seconds of a one-token pass, by kernel."""
     synthetic: SyntheticReport | None
@@ -112,10 +117,9 @@ class GpuReport:
     def to_text(self) -> str:
         lines = [*(f"{name}: {value}" for name, value in self.system.items()), ""]
         lines += [f"{'ok    ' if check.passed else 'FAILED'} {check.what}: {check.detail}" for check in self.checks]
-        for title, seconds in (("Tiling (the first is kept)", self.tilings), ("Profile of a pass", self.profile)):
-            if seconds:
-                rows = [[name[:70], f"{1000 * spent:.3f}"] for name, spent in seconds.items()]
-                lines += ["", *_table([[title, "ms"], *rows])]
+        if self.profile:
+            rows = [[name[:70], f"{1000 * spent:.3f}"] for name, spent in self.profile.items()]
+            lines += ["", *_table([["Profile of a pass", "ms"], *rows])]
         if self.synthetic:
             lines += ["", self.synthetic.to_text()]
         failed = sum(not check.passed for check in self.checks)

@@ -4,11 +4,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from draftlight.checkpoint.random_model import RandomCheckpoint, llama_config
+
 
 @dataclass(frozen=True)
 class ModelShape:
     label: str
     config: Mapping[str, Any]
+
+    def checkpoint(self, kind: str) -> RandomCheckpoint:
+        return RandomCheckpoint(f"{self.label} (synthetic)", self.config, kind)
 
 
 @dataclass(frozen=True)
@@ -22,22 +27,9 @@ class PairShape:
     reply_tokens: int = 128
 
 
-def shape(
-    label: str, layers: int, hidden: int, wide: int, heads: int, kv_heads: int, vocabulary: int, **more: Any
-) -> ModelShape:
-    config = {
-        "model_type": "llama",
-        "num_hidden_layers": layers,
-        "hidden_size": hidden,
-        "intermediate_size": wide,
-        "num_attention_heads": heads,
-        "num_key_value_heads": kv_heads,
-        "head_dim": hidden // heads,
-        "vocab_size": vocabulary,
-        "max_position_embeddings": 8192,
-        "tie_word_embeddings": False,
-    }
-    return ModelShape(label, config | more)
+def shape(label: str, *sizes: int, **more: Any) -> ModelShape:
+    """The sizes are those of `llama_config`."""
+    return ModelShape(label, llama_config(*sizes, **more))
 
 
 _8B = shape("Llama 3.1 8B", 32, 4096, 14336, 32, 8, 128256)

@@ -1,4 +1,4 @@
-"""Times passes and whole rounds, with the same code on both runners."""
+"""Times passes, and whole replies of the real engine, with the same code on both runners."""
 
 import random
 import statistics
@@ -6,48 +6,62 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import replace
+from threading import Event
+from typing import Any
 
 import torch
 
-from draftlight.measure.synthetic.random_model import random_checkpoint
+from draftlight.checkpoint.footprint import measure
+from draftlight.decoding.prefill import prefill
+from draftlight.decoding.timing import time_pass
 from draftlight.measure.synthetic.reports import Aim, SyntheticReport, Timings
+from draftlight.measure.synthetic.scripted import ACCEPTANCE, scripted_engine
 from draftlight.measure.synthetic.shapes import PairShape
-from draftlight.runners.cuda.memory import cache_bytes_per_token
+from draftlight.models.budget import estimate
 from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import Runner, RunnerOptions
 from draftlight.runners.sampling import Rule
-from draftlight.runners.transformers import TransformersRunner
+from draftlight.runners.transformers.runner import TransformersRunner
 from draftlight.system.errors import NotEnoughMemoryError, check_cancel
 from draftlight.trace.events import Progress
+from draftlight.trace.record import Trace
+from draftlight.trace.settings import Settings
 
 COUNTS = (1, 2, 4, 8, 16, 32)
 DRAFT_LENGTHS = (4, 8)
-ACCEPTANCE = 0.8
-RULE = Rule(seed=1, temperature=0.7)
+SETTINGS = Settings(seed=1, temperature=0.7)
 REPEATS, PATIENCE = 15, 1.5
 """A timing is the median of so many runs, or of as many as fit in so many seconds, but at least three."""
 
 
 def compare(name: str, pair: PairShape, options: RunnerOptions) -> SyntheticReport:
-    checkpoints = random_checkpoint(pair.target, pair.target_kind), random_checkpoint(pair.draft, pair.draft_kind)
-    runners, notes = {}, []
+    checkpoints = pair.target.checkpoint(pair.target_kind), pair.draft.checkpoint(pair.draft_kind)
+    footprints, tokenizer = list(map(measure, checkpoints)), checkpoints[0].tokenizer()
+    plans, notes = estimate(footprints, "cuda", pair.context, options.device).plans, []
+    runners, found = {}, tuple[Aim, ...]()
     with _threads(options.threads):
         with ExitStack() as loaded:
-            target = loaded.enter_context(closing(CudaRunner(checkpoints[0], options)))
+            target = loaded.enter_context(
+                closing(CudaRunner(checkpoints[0].model(), replace(options, memory=plans[0])))
+            )
             options = replace(options, device=str(target.device))
-            draft = loaded.enter_context(closing(CudaRunner(checkpoints[1], replace(options, drafting=True))))
-            runners["cuda"] = time_pair(target, draft, pair, options)
-            aims = _aims(target, runners["cuda"], pair) if target.device.type == "cuda" else ()
+            guessing = replace(options, drafting=True, memory=plans[1])
+            draft = loaded.enter_context(closing(CudaRunner(checkpoints[1].model(), guessing)))
+            runners["cuda"] = time_pair(target, draft, tokenizer, pair, options)
+            if target.device.type == "cuda":
+                read = sum(matrix.nbytes for matrix in target.passes.weights.matrices())
+                bandwidth = rated_bandwidth(target.device) if pair.target_kind == "Q8_0" else 0
+                found = aims(runners["cuda"], read + footprints[0].token_bytes * pair.prompt_tokens, bandwidth)
         try:
             with ExitStack() as loaded:
                 # The draft goes first, since a target that must be spread takes all that is left of the GPU.
                 small, large = (
                     loaded.enter_context(closing(TransformersRunner(one, options))) for one in reversed(checkpoints)
                 )
-                runners["transformers"] = time_pair(large, small, pair, options)
+                runners["transformers"] = time_pair(large, small, tokenizer, pair, options)
         except NotEnoughMemoryError as error:
             notes.append(f"transformers was not timed. {error}")
-    if not aims:
+    if not found:
         notes.append("This ran on the CPU, without graphs or kernels, and says nothing of the speed on a GPU.")
     return SyntheticReport(
         shape=name,
@@ -55,111 +69,75 @@ def compare(name: str, pair: PairShape, options: RunnerOptions) -> SyntheticRepo
         draft=f"{pair.draft.label} shape, {pair.draft_kind}",
         prompt_tokens=pair.prompt_tokens,
         acceptance=ACCEPTANCE,
-        temperature=RULE.temperature,
+        temperature=SETTINGS.temperature,
         runners=runners,
-        aims=aims,
+        aims=found,
         notes=tuple(notes),
     )
 
 
-def time_pair(target: Runner, draft: Runner, pair: PairShape, options: RunnerOptions) -> Timings:
-    tokens = random.Random(0).choices(range(target.vocab_size), k=pair.prompt_tokens + COUNTS[-1])
-    prompt = tokens[: pair.prompt_tokens]
+def time_pair(target: Runner, draft: Runner, tokenizer: Any, pair: PairShape, options: RunnerOptions) -> Timings:
+    tokens = random.Random(0).choices(range(target.vocab_size), k=pair.prompt_tokens + max(pair.reply_tokens, *COUNTS))
+    prompt, rule = tokens[: pair.prompt_tokens], Rule.of(SETTINGS)
+    engine = scripted_engine(target, draft, tokenizer, tokens[len(prompt) :])
 
-    def timed(what: str, work: Callable[[], object]) -> float:
+    def median(what: str, work: Callable[[], float]) -> float:
         options.progress(Progress("measure", f"Timing {what} on the {target.name} runner"))
-        return median_seconds(work, options)
+        work()
+        times: list[float] = []
+        while len(times) < 3 or (len(times) < REPEATS and sum(times) < PATIENCE):
+            check_cancel(options.cancel)
+            times.append(work())
+        return statistics.median(times)
 
-    def read() -> None:
+    def read() -> float:
         target.forget()
-        for end in range(target.chunk, len(prompt) + target.chunk, target.chunk):
-            target.read(prompt[:end])
+        began = time.perf_counter()
+        list(prefill(target, prompt, "", Event()))
+        return time.perf_counter() - began
 
-    def check(runner: Runner, count: int, rule: Rule) -> Callable[[], object]:
-        return lambda: _pick_all(runner, tokens[: len(prompt) + count], count, count, rule, 0)
+    def one_pass(runner: Runner, count: int, rule: Rule) -> Callable[[], float]:
+        return lambda: time_pass(runner, tokens[: len(prompt) + count], count, rule, time.perf_counter)
 
-    reading = timed("a prompt", read)
-    passes = {count: timed(f"{count}-token passes", check(target, count, RULE)) for count in COUNTS}
-    guess = timed("a guess", check(draft, 1, replace(RULE, drafting=True)))
-    speeds, gains = {}, {}
+    def replies(what: str, **drafting: Any) -> tuple[float, float]:
+        """Tokens a second, and tokens a round."""
+        settings, rounds = replace(SETTINGS, max_tokens=length, **drafting), []
+
+        def reply() -> float:
+            trace = Trace()
+            for event in engine.events(" ".join(map(str, prompt)), settings, options.cancel):
+                trace.add(event)
+            rounds.append(len(trace.rounds))
+            return trace.figures.seconds
+
+        return length / median(what, reply), length / rounds[-1]
+
+    reading = median("a prompt", read)
+    passes = {count: median(f"{count}-token passes", one_pass(target, count, rule)) for count in COUNTS}
+    guess = median("a guess", one_pass(draft, 1, replace(rule, drafting=True)))
     # A target that waits in RAM takes a second a pass.
-    length = max(8, min(pair.reply_tokens, int(10 * PATIENCE / passes[1])))
-    for guesses in (0, *DRAFT_LENGTHS):
-        options.progress(Progress("measure", f"Timing rounds of {guesses} guesses on the {target.name} runner"))
-        script = accepted_counts(guesses, pair.reply_tokens)
-        gains[guesses] = 1 + statistics.mean(script)
-        rounds = script[: max(2, len(script) * length // pair.reply_tokens)]
-        speeds[guesses] = gains[guesses] * len(rounds) / play(target, draft, prompt, guesses, rounds, options)
+    length = max(8, min(pair.reply_tokens, int(3 * PATIENCE / passes[1])))
+    fixed = {most: replies(f"draft length {most}", draft_max=most, draft_p_min=0) for most in (0, *DRAFT_LENGTHS)}
+    auto = replies("Auto")
     return Timings(
         description=f"{target.description}; draft: {draft.description}",
         notices=tuple(notice.message for notice in (*target.notices, *draft.notices)),
         prompt_tokens_per_second=len(prompt) / reading,
         pass_seconds=passes,
         guess_seconds=guess,
-        plain_tokens_per_second=speeds.pop(0),
-        tokens_per_second=speeds,
-        tokens_per_round={guesses: gains[guesses] for guesses in DRAFT_LENGTHS},
+        plain_tokens_per_second=fixed.pop(0)[0],
+        tokens_per_second={most: speed for most, (speed, _) in fixed.items()},
+        tokens_per_round={most: gain for most, (_, gain) in fixed.items()},
+        auto_tokens_per_second=auto[0],
+        auto_tokens_per_round=auto[1],
     )
 
 
-def accepted_counts(guesses: int, tokens: int) -> list[int]:
-    """For each round of a reply of about so many tokens. Even quantiles, since so few draws would miss the rate."""
-    reached = [ACCEPTANCE**place for place in range(1, guesses + 1)]
-    rounds = max(1, round(tokens / (1 + sum(reached))))
-    counts = [sum((index + 0.5) / rounds < chance for chance in reached) for index in range(rounds)]
-    random.Random(0).shuffle(counts)
-    return counts
-
-
-def play(
-    target: Runner, draft: Runner, prompt: list[int], guesses: int, script: list[int], options: RunnerOptions
-) -> float:
-    """Seconds for rounds that do all the work of real ones, but take their verdicts from the script."""
-    tokens, drafting = list(prompt), replace(RULE, drafting=True)
-    target.read(tokens)
-    draft.read(tokens)
-    began = time.perf_counter()
-    for accepted in script:
-        check_cancel(options.cancel)
-        position, trial = len(tokens) - len(prompt), list(tokens)
-        for step in range(guesses):
-            trial.append(_pick_all(draft, trial, 1, 1, drafting, position + step))
-        own = _pick_all(target, trial, guesses + 1, accepted + 1, RULE, position)
-        tokens = [*trial[: len(tokens) + accepted], own]
-    return time.perf_counter() - began
-
-
-def _pick_all(runner: Runner, tokens: list[int], last: int, rows: int, rule: Rule, position: int) -> int:
-    """Score the `last` tokens, pick in the first `rows` rows, and give the last pick."""
-    scores, first = runner.score(tokens, last), len(tokens) - last + 1
-    guesses = [*tokens[first:], None]
-    picks = [scores.pick(row, rule, tokens[: first + row], position + row, guesses[row]) for row in range(rows)]
-    return picks[-1].token_id
-
-
-def median_seconds(work: Callable[[], object], options: RunnerOptions) -> float:
-    """`work` must wait for the device."""
-    work()
-    times: list[float] = []
-    while len(times) < 3 or (len(times) < REPEATS and sum(times) < PATIENCE):
-        check_cancel(options.cancel)
-        began = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - began)
-    return statistics.median(times)
-
-
-def _aims(target: CudaRunner, timings: Timings, pair: PairShape) -> tuple[Aim, ...]:
-    weights = target.passes.weights
-    read = sum(matrix.nbytes for matrix in weights.matrices())
-    read += cache_bytes_per_token(weights.architecture) * pair.prompt_tokens
-    return aims(timings, read, rated_bandwidth(target.device))
-
-
 def aims(timings: Timings, bytes_a_pass: int, bandwidth: float) -> tuple[Aim, ...]:
+    """A `bandwidth` of 0 leaves out plain's aim, which is for Q8_0 weights."""
     one = timings.pass_seconds[1]
     share = bytes_a_pass * timings.plain_tokens_per_second / max(bandwidth, 1)
-    plain = Aim(f"plain, as a share of the memory's rated {bandwidth / 1e9:,.0f} GB/s", share, 0.65, at_least=True)
+    plain = Aim(f"plain, as a share of the memory's rated {bandwidth / 1e9:,.0f} GB/s", share, 0.7, at_least=True)
     return (
         *([plain] if bandwidth else []),
         Aim("a guess, against a target pass", timings.guess_seconds / one, 0.25, at_least=False),

@@ -7,12 +7,13 @@ from threading import Event
 from typing import TYPE_CHECKING, Any
 
 from draftlight.checkpoint import folder
+from draftlight.checkpoint.base import UnusableError
+from draftlight.checkpoint.footprint import Footprint
 from draftlight.checkpoint.gguf import config as gguf_config
 from draftlight.checkpoint.gguf.header import leading_values
-from draftlight.checkpoint.protocol import UnusableError
-from draftlight.models.footprint import Footprint, guess_folder, guess_gguf
 from draftlight.models.hub.cache import CachedRepo, HubFile, hub_folder
 from draftlight.models.hub.names import HubName, is_gguf, pick_files, short_name
+from draftlight.models.hub.unseen import guess_folder, guess_gguf
 from draftlight.system import machine
 from draftlight.system.errors import DraftlightError
 from draftlight.system.sizes import format_size

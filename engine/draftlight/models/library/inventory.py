@@ -10,8 +10,8 @@ from pathlib import Path
 from threading import Event
 from typing import Literal
 
-from draftlight.checkpoint.protocol import Checkpoint, UnusableError
-from draftlight.models.footprint import Footprint, measure
+from draftlight.checkpoint.base import Checkpoint, UnusableError
+from draftlight.checkpoint.footprint import Footprint, measure
 from draftlight.models.hub.cache import CachedRepo, HubFile, cached_repos, files_in, hub_folder
 from draftlight.models.hub.download import plan_download
 from draftlight.models.hub.names import HubName, gguf_sets, is_gguf, pick_gguf, quantisation, short_name
@@ -174,12 +174,12 @@ def _failed(name: str, error: DraftlightError, origin: str) -> ModelInfo:
 
 def _describe(checkpoint: Checkpoint, origin: str) -> ModelInfo:
     try:
-        checkpoint.architecture()
+        checkpoint.model()
         reason = FAST
     except UnsupportedError as error:
         reason = f"{SLOW}: {str(error).partition(f'{checkpoint.name}: ')[2]}"
     kinds: Counter[str] = Counter()
-    for weight in map(checkpoint.weight, checkpoint.weight_names()):
+    for weight in checkpoint.tensors.values():
         kinds[weight.kind] += math.prod(weight.shape)
     kind = max(kinds, key=kinds.__getitem__, default="")
     footprint = measure(checkpoint)

@@ -6,8 +6,9 @@ from functools import cache
 from importlib.resources import files
 from typing import Any
 
+from draftlight.checkpoint.footprint import Footprint
 from draftlight.models.budget import estimate, likely_runner
-from draftlight.models.footprint import Footprint
+from draftlight.models.hub.unseen import as_one_matrix
 from draftlight.models.library.inventory import FAST, ModelInfo
 from draftlight.models.library.places import HUB
 from draftlight.system import machine
@@ -40,8 +41,14 @@ def _stored() -> dict[str, Any]:
 
 def _footprint(name: str) -> Footprint:
     entry = _stored()["models"][name]
-    numbers = {key: entry[key] for key in ("parameters", "packed_bytes", "token_bytes", "max_context")}
-    return Footprint(**numbers, table_bytes=entry.get("table_bytes", 0), tuned=True, is_gguf=":" in name)
+    tag, table = name.partition(":")[2] or None, entry.get("table_bytes", 0)
+    return Footprint(
+        **{key: entry[key] for key in ("parameters", "token_bytes", "max_context")},
+        matrices=(as_one_matrix(tag, entry["packed_bytes"] - table, entry["parameters"]),),
+        embedding=as_one_matrix(tag, table, 0) if table else None,
+        tied=not table,
+        is_gguf=tag is not None,
+    )
 
 
 def _model(name: str) -> ModelInfo:
@@ -73,7 +80,7 @@ def suits(target: ModelInfo, draft: ModelInfo | None) -> bool:
     """The pair leaves room for other programs, and on a CPU it answers at a pace that one can read along with."""
     models = [model.footprint for model in (target, draft) if model and model.footprint]
     runner = likely_runner(models[0])
-    need = estimate(models, runner, USUAL_CONTEXT)
+    need = estimate(models, runner, USUAL_CONTEXT, frugal=True)
     if runner == "cuda":
         return need.needed <= _GPU_SHARE * need.total
     return need.needed <= _MAIN_SHARE * need.total and need.weights[0] <= _BYTES_A_CORE * machine.usable_cores()

@@ -42,7 +42,7 @@ def rotate(code: Code, step: Heads, run: Pass, head: Value, _thread: Value) -> N
 
     with code.loop(0, run.count) as token:
         position = run.start + token
-        turns = run.turns + 4 * position * step.size
+        turns = run.turns + 4 * (step.turns_at * run.capacity + position * step.size)
         with code.loop(0, step.group + 1) as member:  # The last member is the key.
             is_key = member.equals(step.group)
             first = code.select(is_key, step.keys_at + head * step.size, (head * step.group + member) * step.size)

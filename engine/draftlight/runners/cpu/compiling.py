@@ -16,15 +16,17 @@ import numba
 from llvmlite import binding
 
 from draftlight.runners.cpu import forward
+from draftlight.runners.cpu.layout import FORMATS
 from draftlight.runners.cpu.status import processor_features
 from draftlight.runners.cpu.team import Serve
+from draftlight.runners.cpu.trial import try_kernels
 from draftlight.system.child import start_child
+from draftlight.system.compiled_code import is_intact, kernel_folder, seal
 from draftlight.system.errors import UnsupportedError, check_cancel
-from draftlight.system.folders import folder
 from draftlight.trace.events import OnProgress, Progress
 
 _SOURCES = ("activations", "attention", "board", "code", "forward", "layout", "products", "status", "vectors")
-_TRIED = "tried"
+_CANNOT_WRITE = 74  # The child's status, EX_IOERR of sysexits.h.
 _KEPT_FOLDERS = 12
 _lock = threading.Lock()
 _loaded: list[Serve] = []
@@ -39,27 +41,31 @@ def compiled_pass(progress: OnProgress, cancel: threading.Event | None) -> Serve
 
 def compile_and_try(cache: str) -> None:
     """Runs in the child."""
-    from draftlight.runners.cpu.trial import try_kernels
-
-    _loaded.append(_jit(Path(cache)))
-    try_kernels()
-    (Path(cache) / _TRIED).touch()
+    try:
+        try_kernels(_jit(Path(cache)))
+    except OSError as error:
+        print(error.strerror or error)
+        sys.exit(_CANNOT_WRITE)
 
 
 def _load_or_compile(cache: Path, progress: OnProgress, cancel: threading.Event | None) -> Serve:
-    if (cache / _TRIED).exists():
-        try:
-            return _jit(cache)
-        except Exception:  # Unpickling a damaged file can raise anything.
-            shutil.rmtree(cache, ignore_errors=True)
+    if (files := list(cache.rglob("*.nb[ci]"))) and all(map(is_intact, files)):
+        return _jit(cache)
     progress(Progress("compile", "Compiling for this processor, once"))
     try:
+        for file in files:  # Numba would run damaged code, and the process would crash.
+            file.unlink(missing_ok=True)
         cache.mkdir(parents=True, exist_ok=True)
         for old in sorted(cache.parent.glob("pass-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT_FOLDERS]:
             shutil.rmtree(old, ignore_errors=True)
         _run_child(cache, cancel)
+        for file in cache.rglob("*.nb[ci]"):
+            seal(file)
     except OSError as error:
-        raise UnsupportedError(f"The CPU runner cannot keep its compiled code in {cache.parent}: {error}.") from error
+        raise UnsupportedError(
+            f"The CPU runner cannot keep its compiled code in {cache.parent}: {error.strerror or error}. Make room "
+            "there, or name another folder in DRAFTLIGHT_KERNEL_CACHE."
+        ) from error
     return _jit(cache)
 
 
@@ -69,12 +75,14 @@ def _run_child(cache: Path, cancel: threading.Event | None) -> None:
             while True:
                 check_cancel(cancel)
                 try:
-                    _, errors = child.communicate(timeout=0.1)
+                    output, errors = child.communicate(timeout=0.1)
                     break
                 except subprocess.TimeoutExpired:
                     continue
         finally:
             child.kill()
+    if child.returncode == _CANNOT_WRITE:
+        raise OSError(output.strip())
     if child.returncode:
         last = errors.strip().splitlines()[-1:] or [f"status {child.returncode}"]
         raise UnsupportedError(f"The CPU runner's code does not work on this processor ({last[0]}).")
@@ -97,9 +105,8 @@ def _cache_folder() -> Path:
     source = Path(forward.__file__)
     stamp = Path(sys.executable if getattr(sys, "frozen", False) else source).stat()
     processor = (os.environ.get("NUMBA_CPU_NAME") or binding.get_host_cpu_name(), processor_features())
-    facts = (sys.version, numba.__version__, source, stamp.st_mtime_ns, stamp.st_size, processor)
+    facts = (sys.version, numba.__version__, source, stamp.st_mtime_ns, stamp.st_size, processor, FORMATS)
     digest = hashlib.sha256(repr(facts).encode())
     for name in _SOURCES:
         digest.update(source.with_stem(name).read_bytes())
-    root = os.environ.get("DRAFTLIGHT_KERNEL_CACHE") or folder("cache") / "kernels"
-    return Path(root) / f"pass-{digest.hexdigest()[:24]}"
+    return kernel_folder() / f"pass-{digest.hexdigest()[:24]}"

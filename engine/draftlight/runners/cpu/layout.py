@@ -3,28 +3,29 @@
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from draftlight.checkpoint import formats
+from draftlight.runners.cpu.buffers import round_up
+
 PANEL = 16
 """Output channels that lie side by side, one to a vector lane."""
 BLOCK = 32
 """Inputs that share a scale."""
 
 
-@dataclass(frozen=True)
-class Format:
-    """A GGUF type, repacked. A panel is a row of units, and a unit holds `blocks` blocks for 16 outputs.
+class PanelFormat(formats.Format):
+    """A format, repacked. A panel is a row of units, and a unit holds `blocks` blocks for 16 outputs.
 
     A unit begins with the blocks' unsigned weights, as vectors with four neighbouring inputs in each lane. Below 8
     bits, a block has four vectors of nibbles, for inputs 0 to 15 (low) and 16 to 31 (high), then the upper bits.
-    The scales follow, 16 lanes each.
+    Two float16 factors follow, and then any small scales, 16 lanes each.
     """
-
-    name: str
-    bits: int
-    blocks: int
-    scale_bytes: int
 
     def __str__(self) -> str:
         return self.name
+
+    @property
+    def blocks(self) -> int:
+        return 8 if self.factors else 2
 
     @property
     def block_bytes(self) -> int:
@@ -36,17 +37,45 @@ class Format:
 
     @property
     def unit_bytes(self) -> int:
-        return self.scales_at + self.scale_bytes
+        return self.scales_at + PANEL * (4 + 16 * bool(self.factors))
 
 
-Q8_0 = Format("Q8_0", 8, 2, 64)  # weight = scale * (q - 128); a float16 scale for each block
-Q4_0 = Format("Q4_0", 4, 2, 64)  # weight = scale * (q - 8)
-Q4_K = Format("Q4_K", 4, 8, 320)  # weight = d * s * q - dmin * m; float16 d and dmin, then 8 bytes s, 8 bytes m
-Q5_K = Format("Q5_K", 5, 8, 320)
-Q6_K = Format("Q6_K", 6, 8, 320)  # weight = d * s * (q - 32); float16 d, a gap, then a signed byte s for each 16 inputs
-FIVE_BITS = Format("5-bit", 5, 2, 64)  # weight = scale * (q - 16); made here, for drafts
-STORED_FORMATS = (Q8_0, Q4_0, Q4_K, Q5_K, Q6_K)
+STORED_FORMATS = tuple(PanelFormat(**vars(format)) for format in formats.FORMATS.values())
+Q8_0 = next(format for format in STORED_FORMATS if format.name == formats.EIGHT_BITS.name)
+FIVE_BITS = PanelFormat("5-bit", bits=5, zero=16)
+"""Made here, for drafts."""
 FORMATS = (*STORED_FORMATS, FIVE_BITS)
+
+
+def padded(width: int) -> int:
+    """Zeros fill a product's outputs up to whole units of the next one's inputs."""
+    return round_up(width, BLOCK * Q8_0.blocks)
+
+
+@dataclass(frozen=True)
+class Matrix:
+    format: PanelFormat
+    rows: int
+    columns: int
+    offset: int = 0
+    """Within a model's block of weights."""
+
+    @property
+    def units(self) -> int:
+        return -(-self.columns // (BLOCK * self.format.blocks))
+
+    @property
+    def panels(self) -> int:
+        return padded(self.rows) // PANEL
+
+    @property
+    def panel_bytes(self) -> int:
+        return self.units * self.format.unit_bytes
+
+    @property
+    def nbytes(self) -> int:
+        return self.panels * self.panel_bytes
+
 
 # A cell is one block of one token's activations: 32 signed bytes, then these fields.
 CELL_SCALE = 32
@@ -95,7 +124,7 @@ class Pass(NamedTuple):
     """The address of each layer's."""
     capacity: Any
     turns: Any
-    """[positions, 2, head_size / 2]: cosines, then sines."""
+    """The `Rotary.table` of each rotation, one after the other."""
     scratch: Any
     """[threads, attention_rows, capacity + 16]"""
 
@@ -156,6 +185,8 @@ class Heads(NamedTuple):
     width: Any
     """`size`, rounded up to a span."""
     window: Any
+    turns_at: Any
+    """Its rotation's table begins at so many floats for each position of the capacity."""
     qkv: Any
     stride: Any
     keys_at: Any

@@ -1,13 +1,13 @@
-"""Turns rows of weights into panels, as `layout.Format` describes them."""
+"""Turns rows of weights into panels, as `layout.PanelFormat` describes them."""
 
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.checkpoint.protocol import Weight
+from draftlight.checkpoint.tensors import Tensor
 from draftlight.runners.cpu.buffers import round_up
-from draftlight.runners.cpu.layout import BLOCK, FIVE_BITS, PANEL, Q4_0, Q4_K, Q5_K, Q6_K, Q8_0, Format
+from draftlight.runners.cpu.layout import BLOCK, FIVE_BITS, PANEL, Q8_0, PanelFormat
 from draftlight.runners.cpu.reference import mix
 from draftlight.system.errors import DraftlightError
 
@@ -24,10 +24,10 @@ class Rows(NamedTuple):
     """[rows, units, 16]"""
 
 
-def pack(weight: Weight, start: int, stop: int, format: Format, mixed: bool) -> Bytes:
+def pack(weight: Tensor, start: int, stop: int, format: PanelFormat, mixed: bool) -> Bytes:
     """Rows `start` to `stop` as [panels, bytes]. Unless mixed, rows stored in that format are moved without loss."""
     if weight.kind == format.name and not mixed:
-        rows = _READERS[format](weight.blocks(start, stop))
+        rows = _read(weight.blocks(start, stop), format)
     else:
         with np.errstate(all="ignore"):  # Numbers that are not finite are refused below.
             blocks = _in_blocks(weight.floats(start, stop), format)
@@ -37,7 +37,7 @@ def pack(weight: Weight, start: int, stop: int, format: Format, mixed: bool) -> 
     return _interleave(rows, format)
 
 
-def _in_blocks(floats: NDArray[np.float32], format: Format) -> NDArray[np.float32]:
+def _in_blocks(floats: NDArray[np.float32], format: PanelFormat) -> NDArray[np.float32]:
     if missing := -floats.shape[1] % (BLOCK * format.blocks):
         floats = np.pad(floats, ((0, 0), (0, missing)))
     return floats.reshape(len(floats), -1, BLOCK)
@@ -73,41 +73,17 @@ def _quantise_5(blocks: NDArray[np.float32]) -> Rows:
     return Rows((integers + 16).astype(np.uint8), scales.astype(np.float16).reshape(len(blocks), -1, 2))
 
 
-def _halves(stored: Bytes) -> NDArray[np.float16]:
-    return np.ascontiguousarray(stored).view(np.float16)
+def _read(stored: Bytes, format: PanelFormat) -> Rows:
+    codes, factors, small_scales = format.read(stored, np.concatenate)
+    halves = np.ascontiguousarray(factors).view(np.float16)
+    if format.factors:
+        halves = np.pad(halves, ((0, 0), (0, 0), (0, 2 - format.factors)))
+    else:  # A unit is two blocks of the file.
+        codes, halves = (np.pad(part, ((0, 0), (0, part.shape[1] % 2), (0, 0))) for part in (codes, halves))
+    return Rows(codes.reshape(len(stored), -1, BLOCK), halves.reshape(len(stored), -1, 2), small_scales)
 
 
-def _read_simple(stored: Bytes, format: Format) -> Rows:
-    blocks = stored.reshape(len(stored), -1, 2 + 4 * format.bits)
-    blocks = np.pad(blocks, ((0, 0), (0, blocks.shape[1] % 2), (0, 0)))
-    body = blocks[..., 2:]
-    integers = body ^ 128 if format is Q8_0 else np.concatenate([body & 15, body >> 4], -1)
-    return Rows(integers, _halves(blocks[..., :2]).reshape(len(stored), -1, 2))
-
-
-def _read_with_minima(stored: Bytes, format: Format) -> Rows:
-    """Q4_K and Q5_K: d, dmin, twelve bytes of 6-bit scales and minima, the fifth bits if any, the nibbles."""
-    units = stored.reshape(len(stored), -1, 16 + 32 * format.bits)
-    scales, minima, mixed = (units[..., at : at + 4] for at in (4, 8, 12))
-    small = [scales & 63, mixed & 15 | scales >> 6 << 4, minima & 63, mixed >> 4 | minima >> 6 << 4]
-    nibbles = units[..., -128:].reshape(*units.shape[:2], 4, 1, BLOCK)
-    integers = np.concatenate([nibbles & 15, nibbles >> 4], 3).reshape(*units.shape[:2], 8, BLOCK)
-    if format is Q5_K:
-        integers |= (units[..., None, 16:48] >> np.arange(8, dtype=np.uint8)[:, None] & 1) << 4
-    return Rows(integers.reshape(len(stored), -1, BLOCK), _halves(units[..., :4]), np.concatenate(small, -1))
-
-
-def _read_6(stored: Bytes) -> Rows:
-    """128 bytes of nibbles, 64 of upper bits, 16 scales, d. Each half of a unit is coded on its own."""
-    units = stored.reshape(len(stored), -1, 210)
-    nibbles = units[..., :128].reshape(*units.shape[:2], 2, 2, BLOCK)
-    upper = units[..., 128:192].reshape(*units.shape[:2], 2, 1, BLOCK) >> np.arange(0, 8, 2, dtype=np.uint8)[:, None]
-    integers = np.concatenate([nibbles & 15, nibbles >> 4], 3) | (upper & 3) << 4
-    factors = np.pad(_halves(units[..., 208:]), ((0, 0), (0, 0), (0, 1)))
-    return Rows(integers.reshape(len(stored), -1, BLOCK), factors, units[..., 192:208])
-
-
-def _interleave(rows: Rows, format: Format) -> Bytes:
+def _interleave(rows: Rows, format: PanelFormat) -> Bytes:
     count, units = rows.factors.shape[:2]
     panels = round_up(count, PANEL) // PANEL
 
@@ -131,10 +107,3 @@ def _interleave(rows: Rows, format: Format) -> Bytes:
 
 
 _QUANTISERS = {Q8_0: _quantise_8, FIVE_BITS: _quantise_5}
-_READERS = {
-    Q8_0: lambda stored: _read_simple(stored, Q8_0),
-    Q4_0: lambda stored: _read_simple(stored, Q4_0),
-    Q4_K: lambda stored: _read_with_minima(stored, Q4_K),
-    Q5_K: lambda stored: _read_with_minima(stored, Q5_K),
-    Q6_K: _read_6,
-}

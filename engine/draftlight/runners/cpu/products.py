@@ -1,6 +1,6 @@
 """Kernels that read packed weights: the matrix product, and the embedding.
 
-    weights = scales * integers - minima                    # [outputs, inputs], see `Format`
+    weights = scales * integers - minima                    # [outputs, inputs], see `PanelFormat`
     activations = cell_scales * cell_integers               # [tokens, inputs]
     out = activations @ weights.T
 
@@ -20,14 +20,10 @@ from draftlight.runners.cpu.layout import (
     CELL_SUM,
     FORMATS,
     PANEL,
-    Q4_K,
-    Q5_K,
-    Q6_K,
-    Q8_0,
     TILINGS,
     Embed,
-    Format,
     Multiply,
+    PanelFormat,
     Pass,
 )
 from draftlight.runners.cpu.vectors import centres_weights, dot, fma, load_halves, mix
@@ -42,14 +38,14 @@ class _Block:
     """Decodes one block of a panel, a piece at a time, so that few registers are in use at once."""
 
     code: Code
-    format: Format
+    format: PanelFormat
     panel: Value
     index: Value
 
     def __post_init__(self) -> None:
         self._unit = self.panel + self.index // self.format.blocks * self.format.unit_bytes
         self._within = self.index % self.format.blocks
-        self.parts = [range(4), range(4, 8)] if self.format is Q6_K else [range(8)]
+        self.parts = [range(4), range(4, 8)] if self.format.group == 16 else [range(8)]
         """The quads that share a scale. Quad n is the four inputs from 4 * n on."""
 
     def integers(self, quad: int) -> Value:
@@ -67,14 +63,14 @@ class _Block:
 
     def scale(self, part: int) -> Value:
         """weight = scale * integer - minimum"""
-        if self.format.blocks == 2:
+        if not self.format.factors:
             return load_halves(self.code, self._unit + self.format.scales_at + 32 * self._within)
         return self._small_scale(self._within * len(self.parts) + part, 0)
 
     def minimum(self, part: int) -> Value:
-        if self.format in (Q4_K, Q5_K):
+        if self.format.factors == 2:
             return self._small_scale(self._within + 8, 32)
-        return self.scale(part) * 2.0 ** (self.format.bits - 1)
+        return self.scale(part) * float(self.format.zero)
 
     def _small_scale(self, number: Value, factor_at: int) -> Value:
         scales = self._unit + self.format.scales_at
@@ -94,7 +90,7 @@ def tile(
     ahead: Value,
     ahead_step: Value,
     *,
-    format: Format,
+    format: PanelFormat,
     rows: int,
 ) -> None:
     """One panel times `rows` tokens. Meanwhile it prefetches from `ahead` on, `ahead_step` bytes for each block."""
@@ -108,14 +104,14 @@ def tile(
         block = _Block(code, format, panel, index)
         row_cells = [cells + index * cell_stride + row * cell_bytes for row in range(rows)]
         for part, quads in enumerate(block.parts):
-            offsets = format is Q8_0 and not centres_weights(code)
+            offsets = format.bits == 8 and not centres_weights(code)
             starts = [code.constant(code.load(I32, cell + CELL_OFFSET) if offsets else 0, INTS) for cell in row_cells]
             sums = dot(block.integers, quads, format.bits, row_cells, starts)
             weight_scale = block.scale(part)
             for total, cell, integers in zip(totals, row_cells, sums, strict=True):
                 scale = weight_scale * code.load(F32, cell + CELL_SCALE)
                 total.value = fma(integers.convert("sitofp", F32), scale, total.value)
-        if format is not Q8_0:  # Its offset has been taken off in integers.
+        if format.bits < 8:  # Its offset has been taken off in integers.
             last = block.minimum(len(block.parts) - 1)
             terms = [(last * -1.0, CELL_SUM)]
             if len(block.parts) == 2:

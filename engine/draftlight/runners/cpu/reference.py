@@ -1,13 +1,15 @@
 """What the kernels compute, in NumPy."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.checkpoint.protocol import Architecture
+from draftlight.checkpoint.description import Attention, Model, Parameter, Rotary
 from draftlight.runners.cpu.layout import BLOCK
+from draftlight.runners.forward import run_layers
 
 Array = NDArray[Any]
 
@@ -43,9 +45,9 @@ def swiglu(gate: Array, up: Array) -> Array:
     return result
 
 
-def rotate(x: Array, shape: Architecture) -> Array:
+def rotate(x: Array, rotary: Rotary) -> Array:
     """[positions, heads, size]"""
-    turns = shape.rotary_scale * np.exp(1j * np.outer(np.arange(len(x)), shape.rotary_frequencies))[:, None]
+    turns = rotary.scale * np.exp(1j * np.outer(np.arange(len(x)), rotary.frequencies))[:, None]
     first, second = np.split(x, 2, -1)
     turned = (first + 1j * second) * turns
     return np.concatenate([turned.real, turned.imag], -1)
@@ -63,26 +65,38 @@ def attend(queries: Array, keys: Array, values: Array, window: int | None) -> Ar
     return result
 
 
-def logits(shape: Architecture, weight: Callable[[str], Array], tokens: Sequence[int]) -> Array:
-    def product(x: Array, name: str, bias: bool = False) -> Array:
-        result: Array = quantised(x) @ weight(f"{name}.weight").T + (weight(f"{name}.bias") if bias else 0)
+@dataclass
+class _Steps:
+    model: Model
+    stream: Array
+
+    def norm(self, weight: Parameter, x: Array | None = None) -> Array:
+        return rms_norm(
+            self.stream if x is None else x, self.model[weight].floats(), self.model.description.norm_epsilon
+        )
+
+    def project(self, inputs: Array, matrices: Sequence[Parameter]) -> Array:
+        result: Array = quantised(inputs) @ np.concatenate([self.model[matrix].floats() for matrix in matrices]).T
         return result
 
-    def norm(x: Array, name: str) -> Array:
-        return rms_norm(x, weight(f"{name}.weight"), shape.norm_epsilon)
+    def attend(self, qkv: Array, attention: Attention, layer: int) -> Array:
+        if attention.biases:
+            qkv = qkv + np.concatenate([self.model[bias].floats() for bias in attention.biases])
+        heads = qkv.reshape(len(qkv), -1, attention.head_size)
+        q, k, v = np.split(heads, [attention.heads, attention.heads + attention.kv_heads], 1)
+        if attention.head_norms:
+            q, k = map(self.norm, attention.head_norms, (q, k))
+        return attend(rotate(q, attention.rotary), rotate(k, attention.rotary), v, attention.window).reshape(len(q), -1)
 
-    x = weight("model.embed_tokens.weight")[list(tokens)].astype(np.float64)
-    for layer in (f"model.layers.{number}" for number in range(shape.layers)):
-        normed = norm(x, f"{layer}.input_layernorm")
-        q, k, v = (
-            product(normed, f"{layer}.self_attn.{name}_proj", shape.qkv_bias).reshape(len(x), -1, shape.head_size)
-            for name in "qkv"
-        )
-        if shape.qk_norm:
-            q, k = norm(q, f"{layer}.self_attn.q_norm"), norm(k, f"{layer}.self_attn.k_norm")
-        attended = attend(rotate(q, shape), rotate(k, shape), v, shape.sliding_window)
-        x = x + product(attended.reshape(len(x), -1), f"{layer}.self_attn.o_proj")
-        normed = norm(x, f"{layer}.post_attention_layernorm")
-        inner = swiglu(product(normed, f"{layer}.mlp.gate_proj"), product(normed, f"{layer}.mlp.up_proj"))
-        x = x + product(inner, f"{layer}.mlp.down_proj")
-    return product(norm(x, "model.norm"), "model.embed_tokens" if shape.tied_head else "lm_head")
+    def swiglu(self, gate_up: Array) -> Array:
+        return swiglu(*np.split(gate_up, 2, 1))
+
+    def add(self, inputs: Array, matrix: Parameter) -> None:
+        self.stream = self.stream + self.project(inputs, [matrix])
+
+
+def logits(model: Model, tokens: Sequence[int]) -> Array:
+    description = model.description
+    steps = _Steps(model, model[description.embedding].floats()[list(tokens)].astype(np.float64))
+    run_layers(description, steps)
+    return steps.project(steps.norm(description.final_norm), [description.head])

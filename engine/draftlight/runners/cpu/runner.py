@@ -4,17 +4,18 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from draftlight.checkpoint.protocol import Checkpoint
+from draftlight.checkpoint.description import Model
+from draftlight.checkpoint.formats import describe_weights
 from draftlight.runners.cpu.buffers import address, aligned
-from draftlight.runners.cpu.cache import Cache
-from draftlight.runners.cpu.compiling import compiled_pass
+from draftlight.runners.cpu.kv_cache import KvCache
 from draftlight.runners.cpu.layout import TILINGS, Pass
-from draftlight.runners.cpu.plan import Plan
 from draftlight.runners.cpu.status import describe, path_for, processor_features
-from draftlight.runners.cpu.team import shared_team
+from draftlight.runners.cpu.steps import StepTable
+from draftlight.runners.cpu.team import Serve, shared_team
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
-from draftlight.runners.sampling import HostScores
+from draftlight.runners.sampling import Floats, HostScores, Rule
+from draftlight.runners.tree import Tree
 from draftlight.system.errors import DraftlightError
 from draftlight.system.machine import usable_cores
 
@@ -23,20 +24,19 @@ class CpuRunner:
     name = "cpu"
     cannot_rewind: str | None = None
 
-    def __init__(self, checkpoint: Checkpoint, options: RunnerOptions) -> None:
-        shape = self._shape = checkpoint.architecture()
+    def __init__(self, model: Model, options: RunnerOptions, kernels: Serve) -> None:
+        self._description = model.description
         path, threads = path_for(processor_features()), options.threads or usable_cores()
-        self._tiling = TILINGS[path]
-        self._team = shared_team(compiled_pass(options.progress, options.cancel), threads)
-        weights = Weights(checkpoint, shape, options, threads)
-        self.vocab_size, self.context, self.notices = shape.vocab_size, options.context, weights.notices
-        formats = sorted({matrix.format.name for matrix in weights.matrices.values()})
-        self.description = f"{describe(path, threads)}, {' + '.join(formats)}"
-        self.chunk = 96 if shape.hidden_size <= 2048 else 48
-        self._plan = Plan(checkpoint, shape, weights, self._tiling, self.chunk)
+        self._tiling, self._team = TILINGS[path], shared_team(kernels, threads)
+        weights = Weights(model, options, threads)
+        self.vocab_size, self.context, self.notices = model.description.vocab_size, options.context, weights.notices
+        held = [(model[parameter], matrix.format) for parameter, matrix in weights.matrices.items()]
+        self.description = f"{describe(path, threads)}, {describe_weights(held)}"
+        self.chunk = 96 if model.description.hidden_size <= 2048 else 48
+        self._table = StepTable(model, weights, self._tiling, self.chunk)
         self._pass = np.zeros(len(Pass._fields), np.int64)
         self._new_tokens = np.zeros(self.chunk, np.int64)
-        self._logits = aligned(0).reshape(0, self._plan.logits_stride)
+        self._logits = aligned(0).reshape(0, self._table.logits_stride)
         self.forget()
 
     def cached(self, tokens: Sequence[int]) -> int:
@@ -46,20 +46,23 @@ class CpuRunner:
         if (start := self.cached(tokens)) < len(tokens):
             self._compute(tokens, start, 0)
 
-    def score(self, tokens: Sequence[int], last: int) -> HostScores:
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> HostScores:
+        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+
+    def logits(self, tokens: Sequence[int], last: int) -> Floats:
         if last > len(self._logits):
-            self._logits = aligned(last * self._plan.logits_stride).reshape(last, -1)
+            self._logits = aligned(last * self._table.logits_stride).reshape(last, -1)
         self._compute(tokens, min(self.cached(tokens), len(tokens) - last), last)
-        return HostScores(self._logits[:last, : self.vocab_size])
+        return self._logits[:last, : self.vocab_size]
 
     def forget(self) -> None:
         self._tokens: list[int] = []
-        self._cache = Cache(self._shape, self._tiling, self._team.threads, self.context)
+        self._cache = KvCache(self._description, self._tiling, self._team.threads, self.context)
 
     def close(self) -> None:
         self._team.dismiss()
         self.forget()
-        for name in ("_plan", "_logits"):
+        for name in ("_table", "_logits"):
             vars(self).pop(name, None)
 
     def _compute(self, tokens: Sequence[int], start: int, last: int) -> None:
@@ -82,5 +85,5 @@ class CpuRunner:
             logits = address(self._logits[max(begin - first_wanted, 0) :])
             counts = (len(new), begin, wanted)
             self._pass[:] = Pass(address(self._new_tokens), *counts, logits, *self._cache.fields)
-            self._team.run(self._plan.steps if wanted else self._plan.steps_without_logits, address(self._pass))
+            self._team.run(self._table.steps if wanted else self._table.steps_without_logits, address(self._pass))
             self._tokens += new

@@ -4,7 +4,7 @@ A packed row is a run of tiles of 256 weights, and each weight is
 
     tile scale * group scale * (code - zero) + tile offset * group offset
 
-where a kind leaves out the factors that it lacks. Below 8 bits, 16-bit number j of a tile's `low` holds the low four
+where a format leaves out the factors that it lacks. Below 8 bits, 16-bit number j of a tile's `low` holds the low four
 bits of weights j, 64 + j, 128 + j and 192 + j, so that one shift and one mask unpack two neighbours at once. The bits
 above those are in byte j of `high` at 6 bits, and in its nibble j at 5 bits, in the same order.
 """
@@ -18,47 +18,43 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from draftlight.checkpoint.formats import Format
 from draftlight.runners.cuda.memory import TILE
 
 
 @dataclass(frozen=True)
-class Layout:
-    bits: int
-    zero: int
-    group: int = 32
-    """So many neighbouring weights share a scale."""
-    tile_factors: int = 0
-    """1 if a tile has a scale, 2 if it has an offset too."""
-
-
-LAYOUTS = {
-    "Q8_0": Layout(8, zero=0),
-    "Q4_0": Layout(4, zero=8),
-    "Q4_K": Layout(4, zero=0, tile_factors=2),
-    "Q5_K": Layout(5, zero=0, tile_factors=2),
-    "Q6_K": Layout(6, zero=32, group=16, tile_factors=1),
-}
-
-
-@dataclass(frozen=True)
 class Dense:
-    weights: Tensor  # [rows, columns]
-    kind = "F16"
+    columns: int
+    weights: Tensor  # [rows, whole tiles]
+    format = None
+
+    @classmethod
+    def zeros(cls, dtype: torch.dtype, rows: int, columns: int, device: torch.device) -> Self:
+        return cls(columns, torch.zeros(rows, -(-columns // TILE) * TILE, dtype=dtype, device=device))
 
     def __len__(self) -> int:
         return len(self.weights)
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return self.weights.dtype
+
+    @property
+    def planes(self) -> tuple[Tensor, ...]:
+        """In the places of a packed matrix's. The kernel reads only the first."""
+        return (self.weights,) * 4
 
     @property
     def nbytes(self) -> int:
         return self.weights.nbytes
 
     def floats(self, rows: slice | Tensor, dtype: torch.dtype) -> Tensor:
-        return self.weights[rows].to(dtype)
+        return self.weights[rows][:, : self.columns].to(dtype)
 
 
 @dataclass(frozen=True)
 class Packed:
-    kind: str
+    format: Format
     columns: int
     low: Tensor  # uint8 [rows, tiles, 128], or signed bytes [rows, tiles, 256] at 8 bits
     high: Tensor  # uint8 [rows, tiles, 0, 32 or 64]
@@ -66,30 +62,28 @@ class Packed:
     """float16 [rows, tiles, 8]. Under tile factors, int8 [rows, tiles, 16]: for each 64 weights, four scales, or two
     scales and two offsets."""
     factors: Tensor  # float16 [rows, tiles, 0 or 2]
+    dtype = torch.float16
+    """What the kernel unpacks to."""
 
     @classmethod
-    def zeros(cls, kind: str, rows: int, columns: int, device: torch.device) -> Self:
-        layout, tiles = LAYOUTS[kind], -(-columns // TILE)
-        wide = layout.bits == 8
+    def zeros(cls, format: Format, rows: int, columns: int, device: torch.device) -> Self:
+        tiles = -(-columns // TILE)
+        wide = format.bits == 8
 
         def plane(width: int, dtype: torch.dtype) -> Tensor:
             return torch.zeros(rows, tiles, width, dtype=dtype, device=device)
 
         return cls(
-            kind,
+            format,
             columns,
             low=plane(TILE if wide else TILE // 2, torch.uint8),
-            high=plane(0 if wide else (layout.bits - 4) * 32, torch.uint8),
-            scales=plane(16, torch.int8) if layout.tile_factors else plane(8, torch.float16),
-            factors=plane(2 if layout.tile_factors else 0, torch.float16),
+            high=plane(0 if wide else (format.bits - 4) * 32, torch.uint8),
+            scales=plane(16, torch.int8) if format.factors else plane(8, torch.float16),
+            factors=plane(2 if format.factors else 0, torch.float16),
         )
 
     def __len__(self) -> int:
         return len(self.low)
-
-    @property
-    def layout(self) -> Layout:
-        return LAYOUTS[self.kind]
 
     @property
     def planes(self) -> tuple[Tensor, ...]:
@@ -101,9 +95,9 @@ class Packed:
 
     def write_codes(self, rows: slice, codes: Tensor) -> None:
         """`codes` is uint8 [rows, tiles, 256]."""
-        bits = self.layout.bits
+        bits = self.format.bits
         if bits == 8:
-            self.low[rows] = codes
+            self.low[rows] = codes ^ 128
             return
         codes = codes.unflatten(2, (4, 64)).mT.flatten(2)
         self.low[rows] = _join_fields(codes & 15, 4)
@@ -111,27 +105,27 @@ class Packed:
             self.high[rows] = _join_fields(codes >> 4, bits - 4)
 
     def floats(self, rows: slice | Tensor, dtype: torch.dtype) -> Tensor:
-        layout, codes = self.layout, self.low[rows]
-        if layout.bits < 8:
+        format, codes = self.format, self.low[rows]
+        if format.bits < 8:
             codes = _fields(codes, 4)
-            if layout.bits > 4:
-                codes |= _fields(self.high[rows], layout.bits - 4) << 4
+            if format.bits > 4:
+                codes |= _fields(self.high[rows], format.bits - 4) << 4
             codes = codes.unflatten(2, (64, 4)).mT.flatten(2)
-        signed = codes.view(torch.int8).unflatten(2, (4, -1, layout.group))  # [rows, tiles, 4, groups, group]
-        if layout.zero:
-            signed = signed - layout.zero
+        signed = codes.view(torch.int8).unflatten(2, (4, -1, format.group))  # [rows, tiles, 4, groups, group]
+        if format.zero and format.bits < 8:
+            signed = signed - format.zero
         scales = self.scales[rows].to(dtype).unflatten(2, (4, -1, 1))
         factors = self.factors[rows][..., None, None, None]
-        if layout.tile_factors == 2:
+        if format.factors == 2:
             weights = signed * (scales[..., :2, :] * factors[:, :, 0]) + scales[..., 2:, :] * factors[:, :, 1]
         else:
-            weights = signed * (scales * factors[:, :, 0] if layout.tile_factors else scales)
+            weights = signed * (scales * factors[:, :, 0] if format.factors else scales)
         return weights.flatten(1)[:, : self.columns]
 
 
 Matrix = Dense | Packed
 Projection = tuple[Matrix, ...]
-"""Matrices that read the same input, with their outputs side by side. Neighbours of one kind are one matrix."""
+"""Matrices that read the same input, with their outputs side by side. Neighbours of one format are one matrix."""
 
 
 def _places(bits: int, beside: Tensor) -> Tensor:
@@ -145,8 +139,3 @@ def _fields(packed: Tensor, bits: int) -> Tensor:
 
 def _join_fields(fields: Tensor, bits: int) -> Tensor:
     return (fields.unflatten(-1, (-1, 8 // bits)) << _places(bits, fields)).sum(-1, dtype=torch.uint8)
-
-
-def split_bits(packed: Tensor, bits: int) -> Tensor:
-    """Bytes [..., n] as their fields [..., 8 / bits, n], lowest first."""
-    return packed.unsqueeze(-2) >> _places(bits, packed)[:, None] & (1 << bits) - 1

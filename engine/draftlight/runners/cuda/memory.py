@@ -1,70 +1,63 @@
 """What the CUDA runner will take of a GPU's memory, known before torch is imported."""
 
-from dataclasses import dataclass
+from dataclasses import replace
 
-from draftlight.checkpoint.protocol import Architecture, Checkpoint
+from draftlight.checkpoint.footprint import Footprint, StoredMatrix
+from draftlight.checkpoint.formats import EIGHT_BITS, FLOAT_KINDS, FORMATS, Format
+from draftlight.runners.protocol import MemoryPlan
 
+AMPERE = (8, 0)
+"""The compute capability that the matrix kernels need."""
 TILE = 256
-"""Packed rows are padded to a multiple of this many weights."""
+"""Rows are padded to a multiple of this many weights."""
 WIDTHS = (1, 4, 8, 16, 32, 64)
 """The token counts that have graphs. A pass is padded to the next, so the cache has spare positions."""
+CHUNKS = (512, 1024, 2048)
+"""How many tokens of a prompt are read at once."""
+WIDENED_A_TOKEN = 2**16
+"""For a prompt, so many weights are widened at once for each token of the chunk: all of an 8B's matrix at 2,048."""
 WORKSPACE = 450_000_000
-"""Bytes for one model's activations, logits and graphs."""
-CUDA_CONTEXT = 400_000_000
-"""Bytes that CUDA takes from a GPU once a process uses it. Not part of `Budget.total`."""
-DRAFT_ROOM = 0.15
-"""A target keeps 16 bits only if this share of its size stays free for a draft."""
-
-FLOAT_KINDS = ("F32", "F16", "BF16")
-_BITS = {"F16": 16, "Q8_0": 8.5, "Q4_0": 4.5, "Q4_K": 4.625, "Q5_K": 5.625, "Q6_K": 6.625}
+"""Bytes for one model's logits, graphs, and the activations of the smallest chunk."""
+OVERHEAD = 400_000_000
+"""Bytes that CUDA takes from a GPU once a process uses it."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Budget:
-    weights: int
-    cache: int
-    eight_bits: bool
-    """Float matrices are rounded to 8 bits."""
-
-    @property
-    def total(self) -> int:
-        return self.weights + self.cache + WORKSPACE
+def held_as(kind: str, wide: bool) -> Format | None:
+    """The format of a matrix that is stored as `kind`. None is 16-bit floats."""
+    return None if wide and kind in FLOAT_KINDS else FORMATS.get(kind, EIGHT_BITS)
 
 
-def held_as(kind: str, eight_bits: bool) -> str:
-    """How a matrix that is stored as `kind` is held. `F16` stands for either 16-bit float."""
-    if kind in FLOAT_KINDS:
-        return "Q8_0" if eight_bits else "F16"
-    return kind if kind in _BITS else "Q8_0"
+def matrix_bytes(matrix: StoredMatrix, wide: bool) -> int:
+    format = held_as(matrix.kind, wide)
+    tile = 2 * TILE if format is None else TILE * format.bits // 8 + 16 + (4 if format.factors else 0)
+    return matrix.copies * matrix.rows * -(-matrix.columns // TILE) * tile
 
 
-def matrix_names(architecture: Architecture) -> list[str]:
-    """The matrices on the GPU. The embedding stays in RAM, since a pass reads only a few of its rows."""
-    parts = [f"self_attn.{part}" for part in "qkvo"] + [f"mlp.{part}" for part in ("gate", "up", "down")]
-    names = [f"model.layers.{layer}.{part}_proj.weight" for layer in range(architecture.layers) for part in parts]
-    return [*names, "model.embed_tokens.weight" if architecture.tied_head else "lm_head.weight"]
+def plan(model: Footprint, context: int, room: int, drafting: bool = False) -> MemoryPlan:
+    """The least that will do, which may not fit, and then each improvement that there is room for.
 
-
-def cache_bytes_per_token(architecture: Architecture) -> int:
-    return 2 * 2 * architecture.layers * architecture.kv_heads * architecture.head_size
-
-
-def budget(checkpoint: Checkpoint, context: int, eight_bits: bool) -> Budget:
-    architecture, bits, rounded = checkpoint.architecture(), 0.0, False
-    for weight in map(checkpoint.weight, matrix_names(architecture)):
-        kind, (rows, columns) = held_as(weight.kind, eight_bits), weight.shape
-        bits += _BITS[kind] * rows * (columns if kind == "F16" else -(-columns // TILE) * TILE)
-        rounded |= eight_bits and weight.kind in FLOAT_KINDS
-    cache = cache_bytes_per_token(architecture) * (context + WIDTHS[-1])
-    return Budget(weights=int(bits / 8), cache=cache, eight_bits=rounded)
-
-
-def choose_budget(checkpoint: Checkpoint, context: int, free: int, drafting: bool = False) -> Budget:
-    """What the runner picks with so many bytes free. The result may still be too big.
-
-    A draft takes 8 bits, which halves the cost of a guess and cannot change the text.
+    A draft's floats take 8 bits, which halves the cost of a guess and cannot change the text.
     """
-    exact = budget(checkpoint, context, eight_bits=False)
-    if not drafting and exact.total + DRAFT_ROOM * exact.weights <= free:
-        return exact
-    return budget(checkpoint, context, eight_bits=True)
+
+    def weights(wide: bool) -> int:
+        return sum(matrix_bytes(matrix, wide) for matrix in model.matrices)
+
+    def if_it_fits(better: MemoryPlan) -> MemoryPlan:
+        return better if better.total <= room else chosen
+
+    cache = model.token_bytes * (context + WIDTHS[-1])
+    chosen = MemoryPlan(
+        runner="cuda", weights=weights(False), cache=cache, workspace=WORKSPACE, embedding_on_gpu=model.tied
+    )
+    if not drafting:
+        chosen = if_it_fits(replace(chosen, weights=weights(True), wide=True))
+    if model.embedding and not model.tied:
+        chosen = if_it_fits(
+            replace(chosen, weights=chosen.weights + matrix_bytes(model.embedding, True), embedding_on_gpu=True)
+        )
+    # Gate and up in float32 with their temporaries, a row of attention's mask, and the widened weights.
+    token = 32 * model.widest + 4 * context + 2 * WIDENED_A_TOKEN
+    for chunk in CHUNKS[1:]:
+        if chunk < 2 * context:
+            chosen = if_it_fits(replace(chosen, workspace=WORKSPACE + (chunk - CHUNKS[0]) * token, chunk=chunk))
+    return chosen

@@ -1,65 +1,109 @@
 """The forward pass. It never waits for the device and reads its position from a tensor, so a graph can record it."""
 
-from typing import Protocol
+from collections.abc import Sequence
+from typing import NamedTuple, Protocol
 
 import torch
 from torch import Tensor
 
+from draftlight.checkpoint.description import Attention, Parameter
 from draftlight.runners.cuda.matrices import Projection
-from draftlight.runners.cuda.weights import Layer, Weights
+from draftlight.runners.cuda.weights import Weights
+from draftlight.runners.forward import run_layers
 
 
-class Cache:
-    """Keys and values, allocated once and written by position, so that a rejected guess needs no undoing."""
+class AttentionLayer(NamedTuple):
+    """What one layer's attention reads and writes."""
 
-    def __init__(self, weights: Weights, positions: int) -> None:
-        shape, device = weights.architecture, weights.device
-        size = (2, shape.kv_heads, positions, shape.head_size)
-        self.positions = positions
-        self.layers = [torch.zeros(size, dtype=weights.dtype, device=device) for _ in range(shape.layers)]
-        frequencies = torch.tensor(shape.rotary_frequencies, dtype=torch.float64)
-        angles = torch.arange(positions)[:, None] * frequencies
-        turns = torch.stack([angles.cos(), angles.sin()], 1) * shape.rotary_scale
-        self.rotary = turns.float().to(device)  # [positions, 2, head_size / 2]
+    attention: Attention
+    cache: Tensor
+    """[2, kv_heads, positions, head_size], written by position, so that a rejected guess needs no undoing."""
+    rotary: Tensor  # [positions, 2, head_size / 2]
+    bias: Tensor | None
+    norm: Tensor | None  # [heads + kv_heads, head_size]
 
 
-class Attention(Protocol):
-    def __call__(self, qkv: Tensor, layer: Layer, stored: Tensor) -> Tensor:
-        """Rotate, write to the layer's keys and values, and attend: [tokens, heads * head_size]."""
+def attention_layers(weights: Weights, positions: int) -> list[AttentionLayer]:
+    mixers, vectors = [layer.mixer for layer in weights.description.layers], weights.vectors
+    tables = {one: torch.tensor(one.table(positions), device=weights.device) for one in {m.rotary for m in mixers}}
+
+    def layer(mixer: Attention) -> AttentionLayer:
+        cache = torch.zeros(2, mixer.kv_heads, positions, mixer.head_size, dtype=weights.dtype, device=weights.device)
+        biases = [vectors[bias] for bias in mixer.biases]
+        norms = [
+            vectors[one].expand(n, -1) for one, n in zip(mixer.head_norms, (mixer.heads, mixer.kv_heads), strict=False)
+        ]
+        return AttentionLayer(
+            mixer, cache, tables[mixer.rotary], *(torch.cat(own) if own else None for own in (biases, norms))
+        )
+
+    return list(map(layer, mixers))
+
+
+class Products(Protocol):
+    name: str
+
+    def multiply(self, inputs: Tensor, projection: Projection, out: Tensor | None = None) -> Tensor:
+        """Float32 [tokens, outputs]."""
+
+
+class Attend(Protocol):
+    def __call__(self, qkv: Tensor, layer: AttentionLayer) -> Tensor:
+        """[tokens, heads * head_size]"""
 
 
 class Operations(Protocol):
-    """The steps of a pass. A product comes as float32 [parts, tokens, outputs], and the next step adds up its parts."""
+    """The steps between the products."""
 
     name: str
 
     def spans(self, positions: int) -> list[int]:
         """The context buckets that need a graph each, rising to `positions`."""
 
-    def project(self, inputs: Tensor, projection: Projection) -> Tensor: ...
-
-    def project_into(self, out: Tensor, inputs: Tensor, projection: Projection) -> None:
-        """The whole product, into float32 [tokens, outputs]."""
-
     def add_norm(self, stream: Tensor, product: Tensor | None, weight: Tensor) -> Tensor:
         """Add a product to the float32 residual stream in place, and give the stream's RMS norm."""
 
-    def attention(self, cache: Cache, start: Tensor, count: int, span: int) -> Attention:
+    def attention(self, start: Tensor, count: int, span: int) -> Attend:
         """For `count` tokens from position `start[0]`, which end within the first `span` positions."""
 
     def swiglu(self, product: Tensor) -> Tensor: ...
 
 
-def forward(
-    weights: Weights, ops: Operations, cache: Cache, stream: Tensor, start: Tensor, span: int, logits: Tensor
-) -> None:
-    """Run the embedded tokens in `stream`, which is overwritten. The last ones fill the rows of `logits`."""
-    attend = ops.attention(cache, start, len(stream), span)
-    product = None
-    for layer, stored in zip(weights.layers, cache.layers, strict=True):
-        normed = ops.add_norm(stream, product, layer.attention_norm)
-        product = ops.project(attend(ops.project(normed, layer.qkv), layer, stored), layer.attention_out)
-        normed = ops.add_norm(stream, product, layer.feed_forward_norm)
-        product = ops.project(ops.swiglu(ops.project(normed, layer.gate_up)), layer.down)
-    if len(logits):
-        ops.project_into(logits, ops.add_norm(stream, product, weights.final_norm)[-len(logits) :], weights.head)
+class Network(NamedTuple):
+    weights: Weights
+    layers: list[AttentionLayer]
+    products: Products
+    ops: Operations
+
+    def forward(self, stream: Tensor, start: Tensor, span: int, logits: Tensor) -> None:
+        """Run the embedded tokens in `stream`, which is overwritten. The last ones fill the rows of `logits`."""
+        description, steps = (
+            self.weights.description,
+            _Steps(self, stream, self.ops.attention(start, len(stream), span)),
+        )
+        run_layers(description, steps)
+        if len(logits):
+            head = self.weights.projections[(description.head,)]
+            self.products.multiply(steps.norm(description.final_norm)[-len(logits) :], head, logits)
+
+
+class _Steps:
+    def __init__(self, network: Network, stream: Tensor, attend: Attend) -> None:
+        self._network, self._stream, self._attend = network, stream, attend
+        self._pending: Tensor | None = None
+        """A product that the next norm adds to the stream, which saves a launch."""
+
+    def norm(self, weight: Parameter) -> Tensor:
+        return self._network.ops.add_norm(self._stream, self._pending, self._network.weights.vectors[weight])
+
+    def project(self, inputs: Tensor, matrices: Sequence[Parameter]) -> Tensor:
+        return self._network.products.multiply(inputs, self._network.weights.projections[tuple(matrices)])
+
+    def attend(self, qkv: Tensor, attention: Attention, layer: int) -> Tensor:
+        return self._attend(qkv, self._network.layers[layer])
+
+    def swiglu(self, gate_up: Tensor) -> Tensor:
+        return self._network.ops.swiglu(gate_up)
+
+    def add(self, inputs: Tensor, matrix: Parameter) -> None:
+        self._pending = self.project(inputs, [matrix])

@@ -1,14 +1,16 @@
 """Feeds tokens to the network through fixed buffers, by a graph where there is one."""
 
-import functools
+from bisect import bisect_left
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from draftlight.runners.cuda.graphs import Work
+from draftlight.runners.cuda.kernels.pick import Picker
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.cuda.network import Cache, Operations, forward
+from draftlight.runners.cuda.network import Network, Operations, Products, attention_layers
+from draftlight.runners.cuda.request import Picks, Request
 from draftlight.runners.cuda.weights import Weights
 
 Shape = tuple[int, int]
@@ -16,51 +18,71 @@ Shape = tuple[int, int]
 
 
 class Passes:
-    def __init__(self, weights: Weights, context: int, ops: Operations) -> None:
-        shape, device = weights.architecture, weights.device
-        self.weights, self.context, self.ops = weights, context, ops
-        self.cache = Cache(weights, context + WIDTHS[-1])
+    def __init__(self, weights: Weights, context: int, products: Products, ops: Operations) -> None:
+        description, device = weights.description, weights.device
+        self.weights, self.context, self.positions = weights, context, context + WIDTHS[-1]
+        self.network = Network(weights, attention_layers(weights, self.positions), products, ops)
+        self.picker: Picker | None = None
+        """Without one, the host picks."""
         self.graphs: dict[Shape, Work] = {}
-        self._start = torch.zeros(1, dtype=torch.int64, device=device)
-        self._stream = torch.zeros(WIDTHS[-1], shape.hidden_size, dtype=torch.float32, device=device)
-        self._logits = torch.zeros(WIDTHS[-1], shape.vocab_size, dtype=torch.float32, device=device)
+        self.logits = torch.zeros(WIDTHS[-1], description.vocab_size, dtype=torch.float32, device=device)
+        self._request = Request(description.vocab_size, device)
+        self._stream = torch.zeros(WIDTHS[-1], description.hidden_size, dtype=torch.float32, device=device)
+        self.use(products, ops)
+
+    def use(self, products: Products, ops: Operations) -> None:
+        self.network, self._spans = self.network._replace(products=products, ops=ops), ops.spans(self.positions)
 
     def shapes(self) -> list[Shape]:
         """Largest first, so that later graphs fit in the memory of earlier ones."""
-        return [(width, span) for width in WIDTHS[::-1] for span in self.ops.spans(self.cache.positions)[::-1]]
+        return [(width, span) for width in WIDTHS[::-1] for span in self._spans[::-1]]
 
     def work(self, shape: Shape) -> Work:
-        """A pass over the fixed buffers."""
-        width, span = shape
-        buffers = (self._stream[:width], self._start, span, self._logits[:width])
-        return functools.partial(forward, self.weights, self.ops, self.cache, *buffers)
+        """A pass over the fixed buffers, from the request's tokens to the picks."""
+        (width, span), network, request, picker = shape, self.network, self._request, self.picker
+        embedded, logits, weights = self._stream[:width], self.logits[:width], self.weights
+
+        def work() -> None:
+            stream = _embed(weights, request.tokens[:width]) if weights.embedding_on_gpu else embedded
+            network.forward(stream, request.start, span, logits)
+            if picker is not None:
+                picker.pick(request.buffer, logits)
+
+        return work
+
+    def queue(
+        self, tokens: Sequence[int], start: int, last: int = 0, picks: Picks | None = None, work: Work | None = None
+    ) -> None:
+        """A pass of at most 64 tokens from position `start`, with picks for the `last` ones if they are asked for."""
+        width = WIDTHS[bisect_left(WIDTHS, len(tokens))]
+        self._request.send(tokens, start, last, picks)
+        if not self.weights.embedding_on_gpu:
+            padded = torch.tensor([*tokens, *[tokens[-1]] * (width - len(tokens))])
+            self._stream[:width].copy_(_embed(self.weights, padded), non_blocking=True)
+        shape = width, self._spans[bisect_left(self._spans, start + width)]
+        (work or self.graphs.get(shape) or self.work(shape))()
 
     def run(self, tokens: Sequence[int], start: int, last: int) -> Tensor:
-        """Queue a pass of tokens from position `start`. The logits of the `last` ones are valid until the next."""
-        count = len(tokens)
-        if count > WIDTHS[-1]:
-            logits = self._logits[:last] if last <= WIDTHS[-1] else self._logits.new_empty(last, self._logits.shape[1])
-            self._start.fill_(start)
-            stream = self._embed(tokens).to(self.weights.device)
-            forward(self.weights, self.ops, self.cache, stream, self._start, start + count, logits)
-            return logits
-        width = next(width for width in WIDTHS if width >= count)
-        span = next(span for span in self.ops.spans(self.cache.positions) if span >= start + width)
-        work = self.graphs.get((width, span)) or self.work((width, span))
-        # No real token sees the padding, and a later pass overwrites its keys.
-        return self.run_with(work, [*tokens, *[tokens[-1]] * (width - count)], start)[count - last : count]
+        """Queue a pass of any size. The logits of the `last` tokens are valid until the next."""
+        count, weights = len(tokens), self.weights
+        if count <= WIDTHS[-1]:
+            self.queue(tokens, start)
+            return self.logits[count - last : count]
+        logits = self.logits[:last] if last <= WIDTHS[-1] else self.logits.new_empty(last, self.logits.shape[1])
+        self._request.send(tokens[:1], start)
+        ids = torch.tensor(tokens, device=weights.device if weights.embedding_on_gpu else "cpu")
+        self.network.forward(_embed(weights, ids).to(weights.device), self._request.start, start + count, logits)
+        return logits
 
-    def run_with(self, work: Work, tokens: Sequence[int], start: int) -> Tensor:
-        # From memory that is not pinned, CUDA takes its copy before the call returns.
-        self._stream[: len(tokens)].copy_(self._embed(tokens), non_blocking=True)
-        self._start.fill_(start)
-        work()
-        return self._logits[: len(tokens)]
+    def wait(self) -> None:
+        if self.weights.device.type == "cuda":
+            torch.cuda.current_stream(self.weights.device).synchronize()
 
     def wipe(self) -> None:
         """A faulty pass may have left NaN in the cache, which a share of zero does not hide."""
-        for stored in self.cache.layers:
-            stored.zero_()
+        for layer in self.network.layers:
+            layer.cache.zero_()
 
-    def _embed(self, tokens: Sequence[int]) -> Tensor:
-        return self.weights.embedding.floats(torch.tensor(tokens), torch.float32).contiguous()
+
+def _embed(weights: Weights, tokens: Tensor) -> Tensor:
+    return weights.embedding.floats(tokens, torch.float32).contiguous()

@@ -1,51 +1,54 @@
 """The CUDA runner."""
 
-from collections import Counter
 from collections.abc import Sequence
 
 import torch
 
-from draftlight.checkpoint.protocol import Checkpoint
-from draftlight.runners.cuda import selfcheck, setup
+from draftlight.checkpoint.description import Model
+from draftlight.checkpoint.footprint import model_footprint
+from draftlight.checkpoint.formats import FLOAT_KINDS, describe_weights
+from draftlight.runners.cuda import memory, selfcheck, setup
 from draftlight.runners.cuda.graphs import recorder
-from draftlight.runners.cuda.memory import WIDTHS, WORKSPACE, Budget, budget, cache_bytes_per_token, choose_budget
+from draftlight.runners.cuda.kernels.pick import MOST_ROWS, DeviceScores
+from draftlight.runners.cuda.memory import WIDTHS, WORKSPACE
 from draftlight.runners.cuda.passes import Passes
-from draftlight.runners.cuda.torch_ops import TorchOperations
+from draftlight.runners.cuda.request import Picks
+from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
 from draftlight.runners.cuda.weights import load_weights
-from draftlight.runners.device_scores import DeviceScores
-from draftlight.runners.protocol import RunnerOptions, Scores, shared_prefix
+from draftlight.runners.protocol import USABLE, MemoryPlan, RunnerOptions, Scores, shared_prefix
+from draftlight.runners.sampling import Floats, HostScores, Rule
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release, trim
+from draftlight.runners.tree import Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError, check_cancel
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import Notice, Progress
 
 
 class CudaRunner:
-    """`kernels` and `eight_bits` overrule the runner's own choice. On the CPU, kernels need Triton's interpreter."""
+    """`nvrtc` and `triton` say which kernels to try. On the CPU they need the emulator and Triton's interpreter."""
 
     name = "cuda"
     cannot_rewind: str | None = None
 
     def __init__(
-        self,
-        checkpoint: Checkpoint,
-        options: RunnerOptions,
-        *,
-        kernels: bool | None = None,
-        eight_bits: bool | None = None,
+        self, model: Model, options: RunnerOptions, *, nvrtc: bool | None = None, triton: bool | None = None
     ) -> None:
         self.device = setup.choose_device(options.device)
-        self.vocab_size = checkpoint.architecture().vocab_size
-        self.context = min(options.context, checkpoint.max_context)
-        self.chunk = 512
+        self.vocab_size, self.context = model.description.vocab_size, options.context
         self.description = ""
         self.notices: list[Notice] = []
+        self.fallbacks: list[str] = []
+        """The notices that tell of a slower path."""
+        self.inexact_width: int | None = None
+        self._footprint = model_footprint(model)
         self._tokens: list[int] = []
         self._passes: Passes | None = None
-        self._needs: Budget | None = None
+        self._plan: MemoryPlan | None = None
         try:
             with setup.current(self.device):
-                self._start(checkpoint, options, kernels, eight_bits)
+                self._start(
+                    model, options, *(self.device.type == "cuda" if on is None else on for on in (nvrtc, triton))
+                )
         except BaseException as error:
             self._passes = None
             release(error)
@@ -53,58 +56,70 @@ class CudaRunner:
                 raise
             if not is_out_of_memory(error):
                 raise UnsupportedError(f"The CUDA runner could not start: {first_line(error)}") from error
-            free = 0 if self._needs is None else free_bytes(self.device)  # None: CUDA itself found no room.
-            needs = self._needs or budget(checkpoint, self.context, eight_bits=True)
-            raise setup.too_big(checkpoint, needs, self.context, free, setup.device_name(self.device)) from error
+            free = 0 if self._plan is None else free_bytes(self.device)  # None: CUDA itself found no room.
+            raise self._too_big(model.name, free) from error
         trim()
 
-    def _start(
-        self, checkpoint: Checkpoint, options: RunnerOptions, kernels: bool | None, eight_bits: bool | None
-    ) -> None:
+    def _start(self, model: Model, options: RunnerOptions, nvrtc: bool, triton: bool) -> None:
         def step(message: str, done: int, total: int) -> None:
             check_cancel(options.cancel)
             options.progress(Progress("compile", message, done, total))
 
-        shape, device, on_gpu = checkpoint.architecture(), self.device, self.device.type == "cuda"
-        step("Starting the CUDA runner", 0, 0)
-        kernels = on_gpu if kernels is None else kernels
-        if kernels and (problem := setup.triton_problem(shape, device)):
-            kernels = False
-            message = "Torch operations stand in for the GPU kernels, which is slower with 8-bit and 4-bit weights"
-            self.notices.append(Notice("runner", f"{message} ({problem})."))
-        eight_bits = self._plan(checkpoint, options.drafting and kernels, eight_bits)
-        dtype = setup.choose_dtype(checkpoint, eight_bits, device, kernels)
-        weights = load_weights(checkpoint, options, device, dtype, eight_bits)
-        trim()
-        passes = self._passes = Passes(weights, self.context, TorchOperations(shape, dtype))
-        fast = setup.triton_operations(shape, dtype, device) if kernels else None
-        fallbacks = selfcheck.start(passes, fast, recorder(device), step)
-        self.notices += [Notice("runner", message) for message in fallbacks]
-        sizes: Counter[str] = Counter()
-        for matrix in weights.matrices():
-            sizes[str(dtype).removeprefix("torch.") if matrix.kind == "F16" else matrix.kind] += matrix.nbytes
-        kinds = " and ".join(kind for kind, _ in sizes.most_common(2))
-        where = f"{setup.device_name(device)} ({device})" if on_gpu else "CPU"
-        self.description = f"{where}, {kinds} weights, {passes.ops.name}, {'' if passes.graphs else 'no '}graphs"
+        def works(problem: str | None, what: str) -> bool:
+            self.fallbacks += [f"Slower torch operations stand in for {what} ({problem})."] if problem else []
+            return problem is None
 
-    def _plan(self, checkpoint: Checkpoint, cheap_guesses: bool, eight_bits: bool | None) -> bool:
-        """Refuse what cannot fit. True if floats must be rounded to 8 bits."""
-        free, where = free_bytes(self.device), setup.device_name(self.device)
-        if eight_bits is None:
-            needs = choose_budget(checkpoint, self.context, free, cheap_guesses)
-        else:
-            needs = budget(checkpoint, self.context, eight_bits)
-        self._needs = needs
-        if needs.total > free:
-            raise setup.too_big(checkpoint, needs, self.context, free, where)
-        if needs.eight_bits and eight_bits is None and not cheap_guesses:
-            exact = format_size(budget(checkpoint, self.context, False).total)
+        device, epsilon = self.device, model.description.norm_epsilon
+        step("Starting the CUDA runner", 0, 0)
+        compares_bits = (device.type == "cuda" or nvrtc) and not options.drafting
+        nvrtc = nvrtc and works(setup.nvrtc_problem(device), "the GPU kernels of matrix products and picks")
+        triton = triton and works(setup.triton_problem(device), "the GPU kernels of attention and norms")
+        plan = self._plan_memory(model.name, options, options.drafting and nvrtc)
+        target = setup.choose_target(self._footprint, plan, device, nvrtc or triton)
+        weights, self.chunk = load_weights(model, options, plan, target), plan.chunk
+        trim()
+        passes = self._passes = Passes(weights, self.context, TorchProducts(), TorchOperations(epsilon, target.dtype))
+        offers = setup.offers(epsilon, target, plan.chunk, nvrtc, triton)
+        self.fallbacks += selfcheck.start(passes, offers, nvrtc, recorder(device), step)
+        self.notices += [Notice("runner", message) for message in self.fallbacks]
+        if compares_bits and (width := selfcheck.first_inexact_width(passes)):
+            self.inexact_width = width
             message = (
-                f"{checkpoint.name} runs with 8-bit weights. With 16 bits it needs {exact} and room for a draft, and "
-                f"the {where} has {format_size(free)} free."
+                f"On this GPU a pass of {width} tokens rounds differently from a pass of one, so at a near tie a reply "
+                "with drafting can part from the plain reply of the same seed."
+            )
+            self.notices.append(Notice("runner", message))
+        stored = [model[matrix] for matrix in model.description.matrices()]
+        parts = [
+            f"{setup.device_name(device)} ({device})" if device.type == "cuda" else "CPU",
+            describe_weights((tensor, memory.held_as(tensor.kind, plan.wide)) for tensor in stored),
+            passes.network.products.name,
+            passes.network.ops.name,
+            f"picks on the {'GPU' if passes.picker else 'CPU'}",
+            "graphs" if passes.graphs else "no graphs",
+        ]
+        self.description = ", ".join(parts)
+
+    def _plan_memory(self, name: str, options: RunnerOptions, cheap_guesses: bool) -> MemoryPlan:
+        """The plan that was given, unless what it assumed no longer holds. Refuses what cannot fit."""
+        plan, free = options.memory, free_bytes(self.device)
+        if plan is None or plan.total > free or options.drafting != cheap_guesses:
+            plan = memory.plan(self._footprint, self.context, int(USABLE * free), cheap_guesses)
+        self._plan = plan
+        if plan.total > free:
+            raise self._too_big(name, free)
+        if not (plan.wide or cheap_guesses) and any(one.kind in FLOAT_KINDS for one in self._footprint.matrices):
+            exact = format_size(sum(memory.matrix_bytes(matrix, True) for matrix in self._footprint.matrices))
+            message = (
+                f"{name} runs with 8-bit weights. With 16 bits they take {exact}, besides the cache and a draft, and "
+                f"the {setup.device_name(self.device)} has {format_size(free)} free."
             )
             self.notices.append(Notice("memory", message))
-        return needs.eight_bits
+        return plan
+
+    def _too_big(self, name: str, free: int) -> NotEnoughMemoryError:
+        needs = self._plan or memory.plan(self._footprint, self.context, 0)
+        return setup.too_big(name, self._footprint, needs, self.context, free, setup.device_name(self.device))
 
     @property
     def passes(self) -> Passes:
@@ -118,11 +133,16 @@ class CudaRunner:
     def read(self, tokens: Sequence[int]) -> None:
         if self.cached(tokens) < len(tokens):
             self._advance(tokens, 0)
-            if self.device.type == "cuda":
-                torch.cuda.synchronize(self.device)  # Else progress, and Stop, would run ahead of the work.
 
-    def score(self, tokens: Sequence[int], last: int) -> Scores:
-        return DeviceScores(self._advance(tokens, last), tokens)
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> Scores:
+        tokens, last, picker = tree.after(text), len(tree.tokens) + 1, self.passes.picker
+        if picker is None or last > MOST_ROWS:
+            return HostScores(self.logits(tokens, last), text, tree, rule, position)
+        self._advance(tokens, last, Picks(text, rule, position))
+        return DeviceScores(picker.results, rule)
+
+    def logits(self, tokens: Sequence[int], last: int) -> Floats:
+        return self._advance(tokens, last).cpu().numpy()
 
     def forget(self) -> None:
         self._tokens = []
@@ -131,31 +151,37 @@ class CudaRunner:
         self._tokens, self._passes = [], None
         trim()
 
-    def _advance(self, tokens: Sequence[int], last: int) -> torch.Tensor:
+    def _advance(self, tokens: Sequence[int], last: int, picks: Picks | None = None) -> torch.Tensor:
+        """Compute what is not cached, and wait: else progress, Stop and the picks would run ahead of the work."""
         if not last <= len(tokens) <= self.context:
             raise ValueError(f"Cannot score {last} of {len(tokens)} tokens in a context of {self.context}.")
-        del self._tokens[min(self.cached(tokens), len(tokens) - last) :]
+        passes, cached = self.passes, self._tokens
+        del cached[min(self.cached(tokens), len(tokens) - last) :]
+        new = tokens[len(cached) :]
+        if not 0 <= min(new) <= max(new) < self.vocab_size:  # A failed lookup would spoil the GPU for the process.
+            raise ValueError(f"The model has no token {max(new)}.")
         try:
             with setup.current(self.device):
-                while (left := len(tokens) - len(self._tokens)) > max(self.chunk, last):
-                    self._run(tokens, min(self.chunk, left - last), 0)
-                return self._run(tokens, left, last)
+                while len(new) > (WIDTHS[-1] if picks else max(self.chunk, last)):
+                    count = min(self.chunk, len(new) - last)
+                    passes.run(new[:count], len(cached), 0)
+                    cached += new[:count]
+                    new = new[count:]
+                if picks:
+                    passes.queue(new, len(cached), last, picks)
+                logits = passes.logits if picks else passes.run(new, len(cached), last)
+                passes.wait()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             release(error)
             raise self._ran_out() from error
-
-    def _run(self, tokens: Sequence[int], count: int, last: int) -> torch.Tensor:
-        start = len(self._tokens)
-        new = tokens[start : start + count]
-        logits = self.passes.run(new, start, last)
-        self._tokens += new
+        cached += new
         return logits
 
     def _ran_out(self) -> NotEnoughMemoryError:
         self.chunk = WIDTHS[-1]  # A graph has its memory already.
-        spare = -(-WORKSPACE // cache_bytes_per_token(self.passes.weights.architecture))
+        spare = -(-WORKSPACE // self._footprint.token_bytes)
         tokens = (self.context - spare) // 256 * 256
         smaller = f"a context of {tokens:,} tokens" if tokens >= 512 else "a smaller model"
         return NotEnoughMemoryError(

@@ -1,26 +1,52 @@
 """What the runner checks at load, with the real weights, and what it falls back to."""
 
-from collections.abc import Callable
+import functools
+import math
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from draftlight.runners.cuda.graphs import Record
+from draftlight.runners.cuda.graphs import Record, Work
+from draftlight.runners.cuda.kernels.pick import MOST_ROWS, DeviceScores, Picker
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.cuda.network import Operations
+from draftlight.runners.cuda.network import Operations, Products
 from draftlight.runners.cuda.passes import Passes
+from draftlight.runners.cuda.request import Picks
+from draftlight.runners.sampling import HostScores, Pick, Rule
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import CancelledError, UnsupportedError
 
 TOLERANCE = 0.1
 """On `difference`. Rounding to 16 bits gives a few hundredths at most, and a fault about 1."""
 GRAPH_TOLERANCE = 0.02
+RULES = [
+    Rule(top_choices=20, drafting=True, repetition_penalty=1.3),
+    Rule(seed=2**64 - 1, temperature=0.7, drafting=True),
+    Rule(seed=1, temperature=3.0, drafting=True),
+    Rule(seed=2, temperature=0.8, top_k=40, top_p=0.9, top_choices=5, drafting=True),
+    Rule(seed=3, temperature=1.5, top_p=0.9, limit=100_000, drafting=True),
+    Rule(seed=4, temperature=1.0, min_p=0.05, drafting=True),
+]
+"""Between them they reach every branch of the picking kernels."""
 Step = Callable[[str, int, int], None]
 """Reports progress, and raises if the load is stopped."""
 
 
 class MismatchError(Exception):
     pass
+
+
+class Kernels(NamedTuple):
+    products: Products
+    ops: Operations
+    overlap: bool = False
+
+    @property
+    def name(self) -> str:
+        return f"{self.products.name}, {self.ops.name}"
 
 
 def difference(logits: Tensor, expected: Tensor) -> float:
@@ -37,7 +63,7 @@ def _require(logits: Tensor, expected: Tensor, what: str, tolerance: float = TOL
 
 def _tokens(passes: Passes, count: int, salt: int = 0) -> list[int]:
     """Low ids, which in most vocabularies are common, well-trained tokens."""
-    return [(300 + (37 * index + 101 * salt) % 700) % passes.weights.architecture.vocab_size for index in range(count)]
+    return [(300 + (37 * index + 101 * salt) % 700) % passes.weights.description.vocab_size for index in range(count)]
 
 
 def check_batches(passes: Passes) -> Tensor:
@@ -53,9 +79,9 @@ def check_batches(passes: Passes) -> Tensor:
     return prompt
 
 
-def check_kernels(passes: Passes, kernels: Operations, expected: Tensor, step: Step) -> None:
+def check_kernels(passes: Passes, kernels: Kernels, expected: Tensor, step: Step) -> None:
     """Switch to `kernels`, compiling each as it is first used."""
-    passes.ops = kernels
+    passes.use(kernels.products, kernels.ops)
     for done, width in enumerate(WIDTHS):
         step("Compiling GPU kernels", done, len(WIDTHS))
         passes.wipe()
@@ -63,35 +89,91 @@ def check_kernels(passes: Passes, kernels: Operations, expected: Tensor, step: S
     _require(check_batches(passes), expected, "the kernels and torch")
 
 
+def check_picks(passes: Passes, tokens: list[int], start: int, last: int, rule: Rule, work: Work | None = None) -> None:
+    """Run a pass, and hold the device's picks against the host's from the same logits."""
+    first = len(tokens) - last + 1
+    text, tree = tokens[:first], Tree.chain(tokens[first:])
+    passes.queue(tokens, start, last, Picks(text, rule, start), work)
+    passes.wait()
+    if passes.picker is not None:
+        host = HostScores(passes.logits[first - 1 : len(tokens)].cpu().numpy(), text, tree, rule, start)
+        for node in {ROOT, last - 2}:
+            require_same_pick(DeviceScores(passes.picker.results, rule).pick(node), host.pick(node))
+
+
+def require_same_pick(found: Pick, expected: Pick) -> None:
+    """Rounding may flip a tie of the noise, or move the last of a long tail across top-p's cut."""
+
+    def numbers(pick: Pick) -> list[float]:
+        return [math.exp(pick.logprob), pick.guess_probability, pick.confidence, *dict(pick.top_choices).values()]
+
+    if found.token_id != expected.token_id:
+        if not expected.margin < 1e-4:
+            raise MismatchError(f"token {found.token_id} was picked, where the CPU picks {expected.token_id}")
+    elif len(found.top_choices) != len(expected.top_choices) or not all(
+        math.isclose(*pair, rel_tol=0.01, abs_tol=1e-4) for pair in zip(numbers(found), numbers(expected), strict=True)
+    ):
+        raise MismatchError("the probabilities are not the CPU's")
+
+
+def start_picker(passes: Passes, overlap: bool) -> None:
+    passes.picker = Picker(passes.weights.description.vocab_size, passes.weights.device, overlap)
+    for salt, rule in enumerate(RULES):
+        check_picks(passes, _tokens(passes, 4, salt), 0, 3, rule)
+
+
 def record_graphs(passes: Passes, record: Record, step: Step) -> None:
-    """Each graph is replayed with other tokens, at another position, than it was recorded with."""
+    """Each graph is replayed with other tokens, another position and another rule than it was recorded with."""
     graphs, shapes, start = {}, passes.shapes(), min(5, passes.context)
-    for done, shape in enumerate(shapes):
+    for done, (width, span) in enumerate(shapes):
         step("Recording GPU graphs", done, len(shapes))
-        work, tokens = passes.work(shape), _tokens(passes, shape[0], salt=done + 1)
-        passes.run_with(work, _tokens(passes, shape[0]), 0)
-        graphs[shape] = record(work)
+        work, tokens = passes.work((width, span)), _tokens(passes, width, salt=done + 1)
+        passes.queue(_tokens(passes, width), 0, work=work)
+        graphs[width, span] = record(work)
         passes.run(_tokens(passes, start), 0, 0)
-        replayed = passes.run_with(graphs[shape], tokens, start).clone()
-        _require(replayed, passes.run_with(work, tokens, start), "a graph and its eager pass", GRAPH_TOLERANCE)
+        check_picks(passes, tokens, start, min(width, MOST_ROWS), RULES[done % len(RULES)], graphs[width, span])
+        replayed = passes.logits[:width].clone()
+        passes.queue(tokens, start, work=work)
+        _require(replayed, passes.logits[:width], "a graph and its eager pass", GRAPH_TOLERANCE)
     passes.graphs = graphs
 
 
-def start(passes: Passes, kernels: Operations | None, record: Record | None, step: Step) -> list[str]:
-    """Take the fastest path that proves right, and tell what was given up."""
+def first_inexact_width(passes: Passes) -> int | None:
+    """The narrowest pass in which a token's logits have other bits than in a pass of its own."""
+    start, count = min(100, passes.context), min(MOST_ROWS, passes.context)  # Past attention's first block of keys.
+    tokens = _tokens(passes, count, salt=1)
+    passes.run(_tokens(passes, start), 0, 0)
+    singly = torch.cat([passes.run([token], start + place, 1).clone() for place, token in enumerate(tokens)])
+    for size in sorted({min(width, count) for width in WIDTHS[1:]}):
+        if not torch.equal(passes.run(tokens[:size], start, size), singly[:size]):
+            return size
+    return None
+
+
+def start(passes: Passes, offers: Sequence[Kernels], picks: bool, record: Record | None, step: Step) -> list[str]:
+    """Take the first of the offered kernels that prove right, and tell what was given up."""
     step("Checking the model", 0, 0)
-    plain, fallbacks = passes.ops, []
+    chosen, failures, told = Kernels(passes.network.products, passes.network.ops), [], []
     try:
         expected = check_batches(passes)
     except MismatchError as error:
         raise UnsupportedError(f"The CUDA runner failed its own check: {error}.") from None
-    if kernels is not None and (failure := _attempt(lambda: check_kernels(passes, kernels, expected, step))):
-        passes.ops = plain
-        fallbacks.append(f"The Triton kernels failed their check ({failure}), so slower torch operations are used.")
-    if record is not None and (failure := _attempt(lambda: record_graphs(passes, record, step))):
-        fallbacks.append(f"CUDA graphs failed their check ({failure}), so passes run without them, which is slower.")
+    for kernels in offers:
+        if not (failure := _attempt(functools.partial(check_kernels, passes, kernels, expected, step))):
+            chosen = kernels
+            break
+        failures.append(failure)
+    passes.use(chosen.products, chosen.ops)
     passes.wipe()
-    return fallbacks
+    if failures:
+        told.append(f"The GPU kernels failed their check ({failures[0]}), so a slower path is used: {chosen.name}.")
+    if picks and (failure := _attempt(lambda: start_picker(passes, chosen.overlap))):
+        passes.picker = None
+        told.append(f"Picking tokens on the GPU failed its check ({failure}), so the CPU picks them, which is slower.")
+    if record is not None and (failure := _attempt(lambda: record_graphs(passes, record, step))):
+        told.append(f"CUDA graphs failed their check ({failure}), so passes run without them, which is slower.")
+    passes.wipe()
+    return told
 
 
 def _attempt(check: Callable[[], None]) -> str | None:

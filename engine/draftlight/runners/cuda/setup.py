@@ -3,21 +3,28 @@
 import contextlib
 import os
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from draftlight.checkpoint.protocol import Architecture, Checkpoint
+from draftlight.checkpoint.footprint import Footprint
+from draftlight.checkpoint.formats import EIGHT_BITS
+from draftlight.runners.cuda.kernels.product import KernelProducts
 from draftlight.runners.cuda.matrices import Packed
-from draftlight.runners.cuda.memory import WORKSPACE, Budget, cache_bytes_per_token, held_as, matrix_names
+from draftlight.runners.cuda.memory import AMPERE, TILE, WORKSPACE, held_as
 from draftlight.runners.cuda.network import Operations
-from draftlight.runners.cuda.tiling import TILINGS, saved_tiling
+from draftlight.runners.cuda.repack import Target
+from draftlight.runners.cuda.selfcheck import Kernels
+from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
+from draftlight.runners.protocol import MemoryPlan
 from draftlight.runners.torch_memory import first_line, is_out_of_memory
 from draftlight.system import devices
 from draftlight.system.errors import NotEnoughMemoryError, UnsupportedError
 from draftlight.system.sizes import format_size
 
-AMPERE = (8, 0)
+_HOPPER = (9, 0)
+"""From this compute capability on, a kernel can start while the one before it ends."""
 
 
 def choose_device(wanted: str | None) -> torch.device:
@@ -33,7 +40,7 @@ def choose_device(wanted: str | None) -> torch.device:
 
 
 def current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
-    """Triton and graphs work on the current device, not on that of their tensors."""
+    """Kernels and graphs work on the current device, not on that of their tensors."""
     return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
 
 
@@ -41,49 +48,89 @@ def device_name(device: torch.device) -> str:
     return torch.cuda.get_device_name(device) if device.type == "cuda" else "CPU"
 
 
-def choose_dtype(checkpoint: Checkpoint, eight_bits: bool, device: torch.device, kernels: bool) -> torch.dtype:
+def capability(device: torch.device) -> tuple[int, int]:
+    """The CPU stands for a card that has every kernel but overlaps none."""
+    return torch.cuda.get_device_capability(device) if device.type == "cuda" else AMPERE
+
+
+def choose_target(model: Footprint, plan: MemoryPlan, device: torch.device, kernels: bool) -> Target:
     """Packed weights unpack fastest to float16. Dense ones keep their format if the GPU has it."""
-    if device.type == "cpu":
-        return torch.float16 if kernels else torch.float32
-    kinds = {checkpoint.weight(name).kind for name in matrix_names(checkpoint.architecture())}
-    dense = all(held_as(kind, eight_bits) == "F16" for kind in kinds)
-    wide = dense and kinds != {"F16"} and torch.cuda.get_device_capability(device) >= AMPERE
-    return torch.bfloat16 if wide else torch.float16
+    if device.type == "cpu" and not kernels:
+        return Target(device, torch.float32)
+    kinds, has_bfloat16 = {matrix.kind for matrix in model.matrices}, capability(device) >= AMPERE
+    dense = not any(held_as(kind, plan.wide) for kind in kinds)
+    return Target(
+        device, torch.bfloat16 if dense and kinds != {"F16"} and has_bfloat16 else torch.float16, has_bfloat16
+    )
 
 
-def triton_operations(
-    shape: Architecture, dtype: torch.dtype, device: torch.device, tiling: str | None = None
-) -> Operations:
-    from draftlight.runners.cuda.triton_ops import TritonOperations
+def triton_operations(epsilon: float, dtype: torch.dtype, overlap: bool = False) -> Operations:
+    from draftlight.runners.cuda.kernels.triton_ops import TritonOperations
 
-    processors = torch.cuda.get_device_properties(device).multi_processor_count if device.type == "cuda" else 4
-    return TritonOperations(shape, dtype, TILINGS[tiling or saved_tiling(device_name(device))], processors)
+    return TritonOperations(epsilon, dtype, overlap)
 
 
-def triton_problem(shape: Architecture, device: torch.device) -> str | None:
+def nvrtc_problem(device: torch.device) -> str | None:
+    """Why the products and picks cannot have their kernels here, if so."""
+
+    def trial() -> None:
+        inputs = torch.zeros(1, TILE, dtype=torch.float16, device=device)
+        KernelProducts(1, False).multiply(inputs, (Packed.zeros(EIGHT_BITS, 16, TILE, device),))
+
+    cuda = (torch.version.cuda or "13").partition(".")[0]
+    return _problem("NVRTC", f'"cuda-bindings=={cuda}.*"', "NVRTC does not work", device, trial)
+
+
+def triton_problem(device: torch.device) -> str | None:
     """Why Triton cannot run here, if so. It needs a C compiler, which only a launch reveals."""
-    if os.environ.get("DRAFTLIGHT_TRITON") == "0":
-        return "DRAFTLIGHT_TRITON is 0"
-    if device.type == "cuda" and torch.cuda.get_device_capability(device) < AMPERE:
-        return "Triton needs an RTX 30 series GPU or a later one"
+
+    def trial() -> None:
+        triton_operations(0, torch.float16).swiglu(torch.zeros(1, 2, device=device))
+
+    package = "triton-windows" if sys.platform == "win32" else "triton"
+    return _problem(
+        "TRITON", package, "Triton cannot compile, for which it needs a C compiler and Python's headers", device, trial
+    )
+
+
+def _problem(switch: str, package: str, failure: str, device: torch.device, trial: Callable[[], None]) -> str | None:
+    if os.environ.get(f"DRAFTLIGHT_{switch}") == "0":
+        return f"DRAFTLIGHT_{switch} is 0"
+    if capability(device) < AMPERE:
+        return "they need an RTX 30 series GPU or a later one"
     try:
-        inputs = torch.zeros(1, 256, dtype=torch.float16, device=device)
-        triton_operations(shape, inputs.dtype, device).project(inputs, (Packed.zeros("Q8_0", 64, 256, device),))
+        trial()
     except ImportError:
-        return f"Triton is missing: pip install {'triton-windows' if sys.platform == 'win32' else 'triton'}"
+        return f"a package is missing: pip install {package}"
     except Exception as error:  # Compilers and drivers raise errors of many kinds.
         if is_out_of_memory(error):
             raise
-        return f"Triton cannot compile, for which it needs a C compiler and Python's headers: {first_line(error)}"
+        return f"{failure}: {first_line(error)}"
     return None
 
 
-def too_big(checkpoint: Checkpoint, needs: Budget, context: int, free: int, where: str) -> NotEnoughMemoryError:
+def offers(epsilon: float, target: Target, chunk: int, nvrtc: bool, triton: bool) -> list[Kernels]:
+    """The kernels to try, fastest first. If the two kinds fail together, one of them may still be right."""
+    found, overlap = [], capability(target.device) >= _HOPPER
+    if nvrtc and triton:
+        found.append(
+            Kernels(KernelProducts(chunk, overlap), triton_operations(epsilon, target.dtype, overlap), overlap)
+        )
+    if nvrtc:
+        found.append(Kernels(KernelProducts(chunk, False), TorchOperations(epsilon, target.dtype)))
+    if triton:
+        found.append(Kernels(TorchProducts(), triton_operations(epsilon, target.dtype)))
+    return found
+
+
+def too_big(
+    name: str, model: Footprint, needs: MemoryPlan, context: int, free: int, where: str
+) -> NotEnoughMemoryError:
     """Says what would fit. After an allocation has failed, `free` was evidently too hopeful."""
-    room, shape = min(free, needs.total - WORKSPACE // 2), checkpoint.architecture()
-    tokens = (context - -(-(needs.total - room) // cache_bytes_per_token(shape))) // 256 * 256
-    parameters = sum(rows * columns for rows, columns in (checkpoint.weight(n).shape for n in matrix_names(shape)))
-    for_weights = room - WORKSPACE - min(needs.cache, 4096 * cache_bytes_per_token(shape))
+    room = min(free, needs.total - WORKSPACE // 2)
+    tokens = (context - -(-(needs.total - room) // model.token_bytes)) // 256 * 256
+    parameters = sum(matrix.copies * matrix.rows * matrix.columns for matrix in model.matrices)
+    for_weights = room - WORKSPACE - min(needs.cache, 4096 * model.token_bytes)
     if tokens >= 512:
         remedy = f"A context of {tokens:,} tokens would fit."
     elif 0.62 * parameters <= for_weights:  # Bytes a weight in Q4_K_M.
@@ -93,6 +140,6 @@ def too_big(checkpoint: Checkpoint, needs: Budget, context: int, free: int, wher
     else:
         remedy = "No model would fit: close other programs that use it, or choose another device."
     return NotEnoughMemoryError(
-        f"{checkpoint.name} needs about {format_size(needs.total)} with a context of {context:,} tokens, and the "
+        f"{name} needs about {format_size(needs.total)} with a context of {context:,} tokens, and the "
         f"{where} has {format_size(free)} free. {remedy}"
     )

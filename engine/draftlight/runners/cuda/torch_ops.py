@@ -1,77 +1,96 @@
-"""The steps of a pass in plain torch: the path without Triton, and what the kernels are checked against."""
+"""The steps of a pass in plain torch: what the kernels are checked against, and what stands in for them."""
 
 # Torch leaves `Tensor.unflatten` without types.
 # mypy: disable-error-code="no-untyped-call, no-any-return"
 
+import functools
 import math
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from draftlight.checkpoint.protocol import Architecture
-from draftlight.runners.cuda.matrices import Dense, Projection
+from draftlight.checkpoint.description import Rotary
+from draftlight.runners.cuda.matrices import Dense, Matrix, Projection
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.cuda.network import Attention, Cache
-from draftlight.runners.cuda.weights import Layer
+from draftlight.runners.cuda.network import Attend, AttentionLayer
 
 SMALLEST_SPAN = 1024
-UNPACKED_AT_ONCE = 2**24
+
+
+class TorchProducts:
+    name = "torch products"
+    _piece = 2**24
+    """So many packed weights are widened at once."""
+
+    def multiply(self, inputs: Tensor, projection: Projection, out: Tensor | None = None) -> Tensor:
+        outputs, column = sum(map(len, projection)), 0
+        for matrix in projection:
+            dense = isinstance(matrix, Dense)
+            own = inputs.to(matrix.dtype) if dense else inputs
+            stride = len(matrix) if dense else max(8, self._piece // matrix.columns // 8 * 8)
+            for row in range(0, len(matrix), stride):
+                piece = _product(own, self._widened(matrix, slice(row, row + stride), own.dtype).T)
+                if out is None and piece.shape[1] == outputs:
+                    return piece
+                out = piece.new_empty((len(inputs), outputs)) if out is None else out
+                out[:, column : column + piece.shape[1]] = piece
+                column += piece.shape[1]
+        assert out is not None
+        return out
+
+    def _widened(self, matrix: Matrix, rows: slice, dtype: torch.dtype) -> Tensor:
+        return matrix.floats(rows, dtype)
 
 
 class TorchOperations:
-    name = "torch operations"
+    name = "torch steps"
 
-    def __init__(self, shape: Architecture, dtype: torch.dtype) -> None:
-        self._shape, self._dtype = shape, dtype
+    def __init__(self, epsilon: float, dtype: torch.dtype) -> None:
+        self._epsilon, self._dtype = epsilon, dtype
 
     def spans(self, positions: int) -> list[int]:
         doublings = (SMALLEST_SPAN << step for step in range(positions.bit_length()))
         return [*(span for span in doublings if span + WIDTHS[-1] < positions), positions]
 
-    def project(self, inputs: Tensor, projection: Projection) -> Tensor:
-        pieces = []
-        for matrix in projection:
-            stride = len(matrix) if isinstance(matrix, Dense) else max(8, UNPACKED_AT_ONCE // matrix.columns // 8 * 8)
-            for row in range(0, len(matrix), stride):
-                pieces.append(_product(inputs, matrix.floats(slice(row, row + stride), self._dtype).T))
-        return (pieces[0] if len(pieces) == 1 else torch.cat(pieces, 1))[None]
-
-    def project_into(self, out: Tensor, inputs: Tensor, projection: Projection) -> None:
-        out.copy_(self.project(inputs, projection)[0])
-
     def add_norm(self, stream: Tensor, product: Tensor | None, weight: Tensor) -> Tensor:
         if product is not None:
-            stream += product[0]
-        return functional.rms_norm(stream, weight.shape, weight, self._shape.norm_epsilon).to(self._dtype)
+            stream += product
+        return functional.rms_norm(stream, weight.shape, weight, self._epsilon).to(self._dtype)
 
     def swiglu(self, product: Tensor) -> Tensor:
-        gate, up = product[0].chunk(2, 1)
+        gate, up = product.chunk(2, 1)
         largest = torch.finfo(self._dtype).max
         return (functional.silu(gate) * up).clamp(-largest, largest).to(self._dtype)
 
-    def attention(self, cache: Cache, start: Tensor, count: int, span: int) -> Attention:
-        shape, size = self._shape, self._shape.head_size
+    def attention(self, start: Tensor, count: int, span: int) -> Attend:
         positions = start + torch.arange(count, device=start.device)
-        cosine, sine = cache.rotary.index_select(0, positions)[:, None].unbind(2)
-        cosine, sine = torch.cat([cosine, cosine], 2), torch.cat([-sine, sine], 2)  # [tokens, 1, head_size]
         earlier = torch.arange(span, device=start.device)
-        unseen = earlier > positions[:, None]
-        if shape.sliding_window:
-            unseen |= earlier <= positions[:, None] - shape.sliding_window
-        mask = torch.zeros(count, span, dtype=self._dtype, device=start.device).masked_fill_(unseen, -math.inf)
+        turns: dict[Rotary, tuple[Tensor, Tensor]] = {}  # Each is [tokens, 1, head_size].
 
-        def attend(qkv: Tensor, layer: Layer, stored: Tensor) -> Tensor:
-            heads = (qkv[0] if layer.qkv_bias is None else qkv[0] + layer.qkv_bias).view(count, -1, size)
+        @functools.cache
+        def mask(window: int | None) -> Tensor:
+            unseen = earlier > positions[:, None]
+            if window:
+                unseen |= earlier <= positions[:, None] - window
+            return torch.zeros(count, span, dtype=self._dtype, device=start.device).masked_fill_(unseen, -math.inf)
+
+        def attend(qkv: Tensor, layer: AttentionLayer) -> Tensor:
+            shape, size, stored = layer.attention, layer.attention.head_size, layer.cache
+            if shape.rotary not in turns:
+                cosine, sine = layer.rotary.index_select(0, positions)[:, None].unbind(2)
+                turns[shape.rotary] = torch.cat([cosine, cosine], 2), torch.cat([-sine, sine], 2)
+            cosine, sine = turns[shape.rotary]
+            heads = (qkv if layer.bias is None else qkv + layer.bias).view(count, -1, size)
             turned = heads[:, : shape.heads + shape.kv_heads]
-            if layer.qk_norm is not None:
-                turned = functional.rms_norm(turned, (size,), None, shape.norm_epsilon) * layer.qk_norm
+            if layer.norm is not None:
+                turned = functional.rms_norm(turned, (size,), None, self._epsilon) * layer.norm
             turned = torch.addcmul(turned * cosine, turned.roll(size // 2, 2), sine).to(self._dtype)
             stored[0].index_copy_(1, positions, turned[:, shape.heads :].transpose(0, 1))
             stored[1].index_copy_(1, positions, heads[:, -shape.kv_heads :].to(self._dtype).transpose(0, 1))
             queries = turned[:, : shape.heads].transpose(0, 1).contiguous().unflatten(0, (shape.kv_heads, -1))
-            mixed = _attend(queries, stored[0, :, :span], stored[1, :, :span], mask)
-            return mixed.permute(2, 0, 1, 3).reshape(count, -1)
+            mixed = _attend(queries, stored[0, :, :span], stored[1, :, :span], mask(shape.window))
+            return mixed.permute(2, 0, 1, 3).reshape(count, -1).contiguous()
 
         return attend
 

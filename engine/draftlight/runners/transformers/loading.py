@@ -3,13 +3,16 @@
 import contextlib
 import warnings
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import torch
 import transformers
 from transformers.utils import logging
 
-from draftlight.checkpoint.protocol import Checkpoint, Weight
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.footprint import measure
+from draftlight.checkpoint.tensors import Tensor
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release
 from draftlight.runners.transformers.placement import Placement, place, too_big
@@ -27,13 +30,12 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
         raise DraftlightError(f"{checkpoint.name} is a {config.model_type} model, which does not write text.")
     # A config may name an attention kernel on the hub, which would be fetched and run.
     config._attn_implementation = None
-    placement, parameters = None, 0
+    placement, footprint = None, measure(checkpoint)
     try:
         with quiet(), _reporting(checkpoint.name, options):
             with torch.device("meta"):
                 outline = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
-            parameters = outline.num_parameters()
-            placement = place(checkpoint.name, config, parameters, context, options.device)
+            placement = place(checkpoint.name, config.model_type, footprint, replace(options, context=context))
             model, report = _from_pretrained(checkpoint, type(outline), outline.config, placement)
     except DraftlightError as error:
         release(error)
@@ -42,7 +44,7 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
         release(error)
         if is_out_of_memory(error):
             device = placement.device if placement else torch.device("cpu")
-            raise too_big(checkpoint.name, 2 * parameters, free_bytes(device)) from error
+            raise too_big(checkpoint.name, 2 * footprint.parameters, free_bytes(device)) from error
         raise DraftlightError(f"transformers cannot load {checkpoint.name}: {first_line(error)}") from error
     wrong = sorted({*report["missing_keys"], *(entry[0] for entry in report["mismatched_keys"])})
     if wrong:
@@ -58,7 +60,7 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
 def _from_pretrained(checkpoint: Checkpoint, kind: Any, config: Any, placement: Placement) -> Any:
     source: dict[str, Any]
     if checkpoint.is_gguf:
-        weights = {name: _LazyTensor(checkpoint.weight(name), placement.dtype) for name in checkpoint.weight_names()}
+        weights = {name: _LazyTensor(tensor, placement.dtype) for name, tensor in checkpoint.tensors.items()}
         source = {"pretrained_model_name_or_path": None, "state_dict": weights}
     else:
         source = {"pretrained_model_name_or_path": checkpoint.path, "use_safetensors": True}
@@ -80,7 +82,7 @@ def _from_pretrained(checkpoint: Checkpoint, kind: Any, config: Any, placement: 
 class _LazyTensor:
     """Unpacks a weight when transformers indexes it, as it does a slice of a safetensors file."""
 
-    def __init__(self, weight: Weight, dtype: torch.dtype) -> None:
+    def __init__(self, weight: Tensor, dtype: torch.dtype) -> None:
         self._weight = weight
         self.shape = weight.shape
         self.dtype = torch.float32 if len(weight.shape) == 1 else dtype

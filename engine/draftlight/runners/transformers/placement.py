@@ -5,18 +5,17 @@ from typing import Any
 
 import torch
 
+from draftlight.checkpoint.footprint import Footprint
+from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.torch_memory import free_bytes
+from draftlight.runners.transformers import memory
 from draftlight.system import devices
 from draftlight.system.errors import NotEnoughMemoryError
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import Notice
 
-WORKSPACE = 600_000_000
-"""Bytes left free on a GPU for the activations of a pass."""
 DRAFT_ROOM = 2_400_000_000
 """Bytes of a GPU that a model which spills into RAM leaves for a 1B draft, since drafting gains most there."""
-FLOAT32_SHARE = 0.7
-"""float32 is used on the CPU while it takes at most this share of the free memory."""
 
 
 @dataclass(frozen=True)
@@ -27,47 +26,30 @@ class Placement:
     """For a model that accelerate must spread: the most bytes of weights on each GPU and in RAM."""
 
 
-def cache_numbers(config: Any) -> int:
-    """How many numbers the cache holds for each token."""
-    config = config.get_text_config(decoder=True)
-    kinds, total = getattr(config, "layer_types", None), 0
-    for index, layer in enumerate(config.per_layer_config):
-        heads = getattr(layer, "num_attention_heads", None)
-        if isinstance(heads, int) and not (kinds and kinds[index] in ("linear_attention", "conv", "mlp", "moe")):
-            size = getattr(layer, "head_dim", None) or layer.hidden_size // heads
-            total += 2 * (getattr(layer, "num_key_value_heads", None) or heads) * size
-    return total
-
-
-def place(name: str, config: Any, parameters: int, context: int, wanted: str | None) -> Placement:
-    devices.check_device(wanted)
-    cache = cache_numbers(config) * context
-    if wanted is None:
-        wanted = "cuda" if devices.has_cuda() else "mps" if devices.has_mps() else "cpu"
-    device = torch.device(wanted)
+def place(name: str, family: str, model: Footprint, options: RunnerOptions) -> Placement:
+    devices.check_device(options.device)
+    device = torch.device(options.device or ("cuda" if devices.has_cuda() else "mps" if devices.has_mps() else "cpu"))
+    plan = options.memory or memory.plan(model, options.context, free_bytes(device) if device.type == "cpu" else 0)
     if device.type == "cuda":
-        return _place_on_gpus(name, config, 2 * parameters, 2 * cache, device.index)
-    free = free_bytes(device)
-    if device.type == "cpu" and 4 * (parameters + cache) <= FLOAT32_SHARE * free:
-        return Placement(device, torch.float32)
-    if 2 * parameters > free:
-        raise too_big(name, 2 * parameters, free)
-    return Placement(device, torch.bfloat16)
+        return _place_on_gpus(name, family, plan.weights, plan.cache, device.index)
+    if plan.weights > (free := free_bytes(device)):
+        raise too_big(name, plan.weights, free)
+    return Placement(device, torch.float32 if plan.wide else torch.bfloat16)
 
 
-def _place_on_gpus(name: str, config: Any, weights: int, cache: int, index: int | None) -> Placement:
+def _place_on_gpus(name: str, family: str, weights: int, cache: int, index: int | None) -> Placement:
     gpus = [gpu for gpu in devices.usable_gpus() if index in (None, gpu.index)]
     best = max(gpus, key=lambda gpu: gpu.free_bytes)
     # Before Ampere bfloat16 is emulated and slow, but Gemma's activations overflow float16.
-    wide = min(gpu.capability for gpu in gpus) >= (8, 0) or "gemma" in config.model_type
+    wide = min(gpu.capability for gpu in gpus) >= (8, 0) or "gemma" in family
     device, dtype = torch.device(best.device), torch.bfloat16 if wide else torch.float16
-    if weights + cache + WORKSPACE <= free_bytes(device):
+    if weights + cache + memory.OVERHEAD <= free_bytes(device):
         return Placement(device, dtype)
     free = {gpu.index: free_bytes(torch.device(gpu.device)) for gpu in gpus}
     # Layers that wait in RAM are computed on a GPU, so the whole cache lies on the GPUs.
     share = cache / max(1, sum(free.values()))
     limits: dict[int | str, int] = {
-        number: max(0, int(room * (1 - share)) - WORKSPACE) for number, room in free.items()
+        number: max(0, int(room * (1 - share)) - memory.OVERHEAD) for number, room in free.items()
     }
     if weights > sum(limits.values()):
         limits[best.index] -= min(DRAFT_ROOM, limits[best.index] // 3)

@@ -5,14 +5,14 @@ from typing import Any
 
 import torch
 
-from draftlight.checkpoint.protocol import Checkpoint
-from draftlight.runners.device_scores import DeviceScores
-from draftlight.runners.protocol import RunnerOptions, Scores
-from draftlight.runners.sampling import HostScores
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.sampling import Floats, HostScores, Rule
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
 from draftlight.runners.transformers.cache import TokenCache
 from draftlight.runners.transformers.loading import load_model, quiet
 from draftlight.runners.transformers.placement import describe
+from draftlight.runners.tree import Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.trace.events import Notice
 
@@ -79,7 +79,10 @@ class TransformersRunner:
         if self._caching and self.cached(tokens) < len(tokens):
             self._advance(tokens, 0).cpu()  # Waits for a GPU, or progress and Stop would run ahead of the work.
 
-    def score(self, tokens: Sequence[int], last: int) -> Scores:
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> HostScores:
+        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+
+    def logits(self, tokens: Sequence[int], last: int) -> Floats:
         early = self._rotary_switch - (len(tokens) - last)
         if 0 < early < last:
             logits = torch.cat(
@@ -87,7 +90,7 @@ class TransformersRunner:
             )
         else:
             logits = self._advance(tokens, last)
-        return DeviceScores(logits, tokens) if logits.is_cuda else HostScores(logits.cpu().float().numpy())
+        return logits.cpu().float().numpy()
 
     def forget(self) -> None:
         self._cache.clear()

@@ -1,6 +1,8 @@
 import errno
 import random
+import shutil
 import subprocess
+import sys
 import threading
 from contextlib import closing
 from pathlib import Path
@@ -13,8 +15,8 @@ from draftlight import CancelledError, DraftlightError
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import compiling
 from draftlight.runners.cpu.packed_cache import cache_folder
-from draftlight.runners.cpu.runner import CpuRunner
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.select import start_runner
 from support.tiny import build_model, save_model
 from support.tiny_gguf import K_SHAPE, save_gguf
 
@@ -26,16 +28,20 @@ FAMILIES = {
     "mistral": ("mistral", {"sliding_window": 8}),
     "qwen2": ("qwen2", {"hidden_size": 48, "head_dim": 12, "intermediate_size": 100}),
     "qwen3": ("qwen3", {"head_dim": 32}),
+    "some windows": ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
+    "smollm3": ("smollm3", {"num_hidden_layers": 5}),
 }
 
 
 def start(name, **options):
-    return closing(CpuRunner(open_checkpoint(str(name)), RunnerOptions(context=512, **options)))
+    return closing(
+        start_runner(open_checkpoint(str(name)), "cpu", RunnerOptions(context=512, **options), may_hand_over=False)
+    )
 
 
 def logits(name, **options):
     with start(name, **options) as runner:
-        return runner.score(TOKENS, len(TOKENS)).logits.copy()
+        return runner.logits(TOKENS, len(TOKENS)).copy()
 
 
 def relative_error(ours, model):
@@ -68,13 +74,13 @@ def test_any_series_of_calls_gives_the_bits_of_a_fresh_runner(tiny_target):
             last = rng.randint(1, min(len(tokens), 33))
             used.read(tokens[: rng.randint(0, len(tokens))])
             fresh.forget()
-            assert np.array_equal(used.score(tokens, last).logits, fresh.score(tokens, last).logits)
+            assert np.array_equal(used.logits(tokens, last), fresh.logits(tokens, last))
 
 
 @pytest.mark.parametrize(("tokens", "last"), [([259], 1), ([-1], 1), ([0] * 513, 1), ([0], 2)])
 def test_a_pass_outside_the_buffers_is_refused(tiny_target, tokens, last):
     with start(tiny_target) as runner, pytest.raises(DraftlightError):
-        runner.score(tokens, last)
+        runner.logits(tokens, last)
 
 
 def test_weights_that_are_not_numbers_are_refused(tmp_path):
@@ -129,7 +135,38 @@ def test_compiling_can_be_stopped(uncompiled, monkeypatch):
 
 
 def test_kernels_that_crash_end_only_the_child(uncompiled, monkeypatch):
-    crash = [compiling.sys.executable, "-c", "import os; os.abort()"]
+    crash = [sys.executable, "-c", "import os; os.abort()"]
     monkeypatch.setattr(compiling, "start_child", lambda *_: subprocess.Popen(crash, stderr=subprocess.PIPE, text=True))
     with pytest.raises(DraftlightError, match="does not work on this processor"):
         compiling.compiled_pass(lambda _: None, None)
+
+
+def test_a_disk_that_fills_while_compiling_is_named_as_the_cause(uncompiled, monkeypatch):
+    code = (
+        "import errno, draftlight.runners.cpu.compiling as compiling\n"
+        "def full(_): raise OSError(errno.ENOSPC, 'No space left on device')\n"
+        "compiling._jit = full\n"
+        "compiling.compile_and_try('')"
+    )
+    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+    monkeypatch.setattr(compiling, "start_child", lambda *_: subprocess.Popen([sys.executable, "-c", code], **pipes))
+    with pytest.raises(
+        DraftlightError, match=r"cannot keep its compiled code in .*: No space left on device. Make room"
+    ):
+        compiling.compiled_pass(lambda _: None, None)
+
+
+@pytest.mark.parametrize("pattern", ["*.nbc", "*.nbi"])
+def test_compiled_code_with_a_zeroed_page_is_compiled_again_and_never_run(tmp_path, monkeypatch, pattern):
+    compiling.compiled_pass(lambda _: None, None)
+    good, runs = compiling._cache_folder(), []
+    cache = shutil.copytree(good, tmp_path / "pass")
+    monkeypatch.setattr(
+        compiling, "_run_child", lambda *_: runs.append(shutil.copytree(good, cache, dirs_exist_ok=True))
+    )
+    monkeypatch.setattr(compiling, "_jit", lambda folder: next(folder.rglob(pattern)).read_bytes())
+    code = compiling._load_or_compile(cache, print, None)
+    assert runs == []
+    middle = len(code) // 2
+    next(cache.rglob(pattern)).write_bytes(code[:middle] + bytes(min(4096, middle)) + code[middle + 4096 :])
+    assert (compiling._load_or_compile(cache, print, None), len(runs)) == (code, 1)

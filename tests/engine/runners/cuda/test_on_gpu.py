@@ -21,6 +21,6 @@ def test_a_pair_takes_the_gpu_with_no_flag(tiny_target, tiny_draft, draft_device
     settings = draftlight.Settings(temperature=0, max_tokens=40, draft_max=4, draft_p_min=0, lookup=False)
     with draftlight.load(tiny_target, tiny_draft, draft_device=draft_device) as engine:
         assert engine.runner == "cuda"
-        assert engine.info.description.endswith(", graphs")
+        assert engine.info.description.endswith("picks on the GPU, graphs")
         verdicts = {guess.verdict for one in engine.stream("Hello", settings) for guess in one.guesses}
     assert {"accepted", "rejected"} <= verdicts

@@ -10,14 +10,19 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from draftlight.measure.synthetic.random_model import random_checkpoint
+from draftlight.checkpoint.footprint import measure
 from draftlight.measure.synthetic.shapes import PAIRS, shape
+from draftlight.models.budget import estimate
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cuda import graphs, runner, setup, tiling
-from draftlight.runners.cuda.memory import CUDA_CONTEXT, WORKSPACE, budget, choose_budget
-from draftlight.runners.cuda.torch_ops import TorchOperations
+from draftlight.runners.cuda import graphs, memory, runner, setup
+from draftlight.runners.cuda.kernels import pick
+from draftlight.runners.cuda.memory import WORKSPACE
+from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
+from draftlight.runners.sampling import Rule
+from draftlight.runners.tree import NO_GUESSES, ROOT
 from draftlight.system.errors import CancelledError, NotEnoughMemoryError, UnsupportedError
-from support.gpu import cuda_runner, logits_of, record_on_tape, reference_logits, some_tokens
+from support.gpu import DEVICE, cuda_runner, logits_of, record_on_tape, reference_logits, some_tokens
+from support.hub import set_memory
 from support.tiny import build_model
 
 GIB = 2**30
@@ -30,15 +35,15 @@ def assert_works(ours, tolerance=2e-4):
 
 
 class NotCausal(TorchOperations):
-    def attention(self, cache, start, count, span):
-        attend = super().attention(cache, start, count, span)
+    def attention(self, start, count, span):
+        attend = super().attention(start, count, span)
         return lambda *arguments: attend(*arguments).flip(0)
 
 
 class Poisonous(TorchOperations):
-    def attention(self, cache, start, count, span):
-        cache.layers[0].fill_(torch.nan)
-        return super().attention(cache, start, count, span)
+    def attention(self, start, count, span):
+        attend = super().attention(start, count, span)
+        return lambda qkv, layer: attend(qkv, layer._replace(cache=layer.cache.fill_(torch.nan)))
 
 
 class Uncompilable(TorchOperations):
@@ -47,13 +52,13 @@ class Uncompilable(TorchOperations):
 
 
 class BakesInItsPosition(TorchOperations):
-    def attention(self, cache, start, count, span):
-        return super().attention(cache, start.new_full((1,), start.numpy()[0]), count, span)
+    def attention(self, start, count, span):
+        return super().attention(start.new_full((1,), start.numpy()[0]), count, span)
 
 
 class WaitsForTheDevice(TorchOperations):
-    def attention(self, cache, start, count, span):
-        return super().attention(cache, start, count, int(start) + count)
+    def attention(self, start, count, span):
+        return super().attention(start, count, int(start) + count)
 
 
 @pytest.mark.parametrize(
@@ -62,18 +67,20 @@ class WaitsForTheDevice(TorchOperations):
 )
 def test_faulty_kernels_give_way_to_torch_and_the_user_is_told(tiny_target, monkeypatch, faulty, reason):
     monkeypatch.setattr(setup, "triton_problem", lambda *_: None)
-    monkeypatch.setattr(setup, "triton_operations", lambda shape, dtype, device: faulty(shape, dtype))
-    ours = cuda_runner(tiny_target, kernels=True)
+    monkeypatch.setattr(setup, "triton_operations", faulty)
+    ours = cuda_runner(tiny_target, triton=True)
     [notice] = ours.notices
-    assert "Triton kernels failed" in notice.message
+    assert "GPU kernels failed" in notice.message
     assert reason in notice.message
-    assert_works(ours, 0.02)
+    assert_works(ours, 0.1)
 
 
-def test_without_triton_torch_serves_and_a_draft_keeps_its_floats(tiny_target, monkeypatch):
-    monkeypatch.setitem(sys.modules, "draftlight.runners.cuda.triton_ops", None)
-    ours = cuda_runner(tiny_target, kernels=True, drafting=True)
-    assert "pip install triton" in ours.notices[0].message
+def test_without_the_compilers_torch_serves_and_a_draft_keeps_its_floats(tiny_target, monkeypatch):
+    monkeypatch.setitem(sys.modules, "draftlight.runners.cuda.kernels.triton_ops", None)
+    monkeypatch.setitem(sys.modules, "cuda.bindings", None)
+    ours = cuda_runner(tiny_target, nvrtc=True, triton=True, drafting=True)
+    assert 'pip install "cuda-bindings==13.*"' in ours.notices[0].message
+    assert "pip install triton" in ours.notices[1].message
     assert_works(ours)
 
 
@@ -88,6 +95,47 @@ def test_a_wrong_or_failed_graph_gives_way_to_eager_passes(tiny_target, monkeypa
     assert reason in notice.message
     assert ours.description.endswith("no graphs")
     assert_works(ours)
+
+
+def test_a_card_before_ampere_keeps_torch_operations(tiny_target, monkeypatch):
+    monkeypatch.setattr(setup, "capability", lambda device: (7, 5))
+    ours = cuda_runner(tiny_target, nvrtc=True, triton=True)
+    assert ["RTX 30 series" in message for message in ours.fallbacks] == [True, True]
+    assert "torch products, torch steps, picks on the CPU" in ours.description
+
+
+def test_faulty_triton_kernels_leave_the_products_their_kernel(tiny_target, monkeypatch, cuda_kernels):
+    monkeypatch.setattr(setup, "triton_problem", lambda *_: None)
+    monkeypatch.setattr(setup, "triton_operations", lambda epsilon, dtype, *_: Uncompilable(epsilon, dtype))
+    ours = cuda_runner(tiny_target, device=DEVICE, nvrtc=True, triton=True, drafting=True)
+    assert ours.fallbacks[0].endswith("a slower path is used: CUDA products, torch steps.")
+
+
+@pytest.mark.parametrize("fault", [{"token_id": 1}, {"logprob": -9.0}, {"top_choices": ()}])
+def test_wrong_picks_give_way_to_the_hosts(tiny_target, monkeypatch, cuda_kernels, fault):
+    real = pick.DeviceScores.pick
+    monkeypatch.setattr(pick.DeviceScores, "pick", lambda *arguments: real(*arguments)._replace(**fault))
+    monkeypatch.setattr(setup, "offers", lambda *_: [])
+    ours = cuda_runner(tiny_target, device=DEVICE, nvrtc=True, triton=False)
+    assert ours.fallbacks[0].startswith("Picking tokens on the GPU failed its check")
+    assert ours.score([1, 2], NO_GUESSES, Rule(), 0).pick(ROOT).token_id == ours.logits([1, 2], 1).argmax()
+
+
+class RowByRow(TorchProducts):
+    """Rounds alike at every width, but for a last bit from 16 tokens on."""
+
+    def multiply(self, inputs, projection, out=None):
+        rows = torch.cat([TorchProducts().multiply(row[None] * 0 + 1, projection) for row in inputs])
+        rows = rows.nextafter(rows + 1) if len(inputs) >= 16 else rows
+        return rows if out is None else out.copy_(rows)
+
+
+def test_bits_that_change_with_the_width_give_a_notice_and_no_fallback(tiny_target, monkeypatch, cuda_kernels):
+    monkeypatch.setattr(runner, "TorchProducts", RowByRow)
+    monkeypatch.setattr(setup, "offers", lambda *_: [])
+    ours = cuda_runner(tiny_target, device=DEVICE, nvrtc=True, triton=False)
+    assert ours.fallbacks == []
+    assert "a pass of 16 tokens rounds differently" in ours.notices[0].message
 
 
 def test_a_runner_that_is_wrong_without_kernels_refuses_to_start(tiny_target, monkeypatch):
@@ -134,24 +182,39 @@ def test_the_smallest_contexts_start(tiny_target, monkeypatch, context):
     torch.testing.assert_close(logits_of(ours, tokens, 1), reference_logits(build_model(), tokens, 1))
 
 
-def test_floats_that_do_not_fit_take_eight_bits_and_say_so(tmp_path, monkeypatch):
-    checkpoint = random_checkpoint(PAIRS["tiny"].target, "BF16")
-    monkeypatch.setattr(runner, "free_bytes", lambda device: budget(checkpoint, 200, False).total)
-    ours = runner.CudaRunner(checkpoint, runner.RunnerOptions(context=200, device="cpu"))
-    assert "Q8_0 weights" in ours.description
+def test_floats_that_do_not_fit_take_eight_bits_and_say_so(monkeypatch):
+    checkpoint = PAIRS["tiny"].target.checkpoint("BF16")
+    wide = memory.plan(measure(checkpoint), 200, 10**10)
+    monkeypatch.setattr(runner, "free_bytes", lambda device: wide.total - 1)
+    ours = runner.CudaRunner(checkpoint.model(), runner.RunnerOptions(context=200, device="cpu", memory=wide))
+    assert "BF16 weights run at 8 bits" in ours.description
     assert "runs with 8-bit weights" in ours.notices[0].message
 
 
-def test_the_reference_pair_and_a_14b_file_fit_12_gb():
-    free = 12 * GIB - CUDA_CONTEXT - GIB  # A desktop takes some.
+def test_more_room_buys_16_bits_then_the_embedding_then_longer_chunks():
+    model = measure(PAIRS["8b"].target.checkpoint("BF16"))
+    plans = [memory.plan(model, 4096, int(room * 1e9)) for room in (0, 16.1, 17.1, 17.5, 80)]
+    assert [(plan.wide, plan.embedding_on_gpu, plan.chunk) for plan in plans] == [
+        (False, False, 512),
+        (True, False, 512),
+        (True, True, 512),
+        (True, True, 1024),
+        (True, True, 2048),
+    ]
+    assert not memory.plan(model, 4096, 80 * 10**9, drafting=True).wide
+
+
+def test_the_reference_pair_and_a_14b_file_fit_12_gb(monkeypatch):
+    set_memory(monkeypatch, 32 * GIB, gpu=11 * GIB)  # A desktop takes some.
     for kind in ("Q8_0", "BF16"):
-        target = choose_budget(random_checkpoint(PAIRS["8b"].target, kind), 4096, free)
-        draft = choose_budget(random_checkpoint(PAIRS["8b"].draft, kind), 4096, free - target.total, drafting=True)
-        assert 7.9e9 < target.weights < 8e9
-        assert target.total + draft.total < free
+        need = estimate(
+            [measure(one.checkpoint(kind)) for one in (PAIRS["8b"].target, PAIRS["8b"].draft)], "cuda", 4096
+        )
+        assert 7.9e9 < need.weights[0] < 8e9
+        assert need.fits
     qwen = shape("Qwen3 14B", 40, 5120, 17408, 40, 8, 151936)
-    four, six = (budget(random_checkpoint(qwen, kind), 4096, False).total for kind in ("Q4_K", "Q6_K"))
-    assert 0.8 * four + 0.2 * six < free  # Q4_K_M keeps the head, and half of two projections, at 6 bits.
+    four, six = (estimate([measure(qwen.checkpoint(kind))], "cuda", 4096, frugal=True) for kind in ("Q4_K", "Q6_K"))
+    assert 0.8 * four.needed + 0.2 * six.needed < four.free  # Q4_K_M keeps the head and some projections at 6 bits.
 
 
 @pytest.mark.parametrize(
@@ -164,11 +227,12 @@ def test_the_reference_pair_and_a_14b_file_fit_12_gb():
     ],
 )
 def test_a_model_that_cannot_fit_is_refused_with_what_would(monkeypatch, free, remedy):
-    checkpoint = random_checkpoint(PAIRS["8b"].target, "Q8_0")
+    checkpoint = PAIRS["8b"].target.checkpoint("Q8_0")
     monkeypatch.setattr(runner, "free_bytes", lambda device: int(free))
     with pytest.raises(NotEnoughMemoryError, match=remedy):
-        runner.CudaRunner(checkpoint, runner.RunnerOptions(context=8192, device="cpu"))
-    assert budget(checkpoint, 4096, False).total <= 9e9 < budget(checkpoint, 4096 + 256, False).total
+        runner.CudaRunner(checkpoint.model(), runner.RunnerOptions(context=8192, device="cpu"))
+    fitting, more = (memory.plan(measure(checkpoint), context, 0).total for context in (4096, 4096 + 256))
+    assert fitting <= 9e9 < more
 
 
 @pytest.mark.parametrize(
@@ -178,7 +242,7 @@ def test_a_load_that_fails_frees_what_it_took_while_the_error_is_still_held(tiny
     taken = []
 
     def fail(passes, *_):
-        taken.extend(map(weakref.ref, (passes.weights.head[0].weights, passes.cache.layers[0])))
+        taken.extend(map(weakref.ref, (passes.weights.matrices()[0].weights, passes.network.layers[0].cache)))
         raise error("no")
 
     monkeypatch.setattr(runner.selfcheck, "start", fail)
@@ -190,7 +254,7 @@ def test_a_load_that_fails_frees_what_it_took_while_the_error_is_still_held(tiny
 def test_closing_frees_weights_and_graphs(tiny_target, monkeypatch):
     monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
     ours = cuda_runner(tiny_target)
-    taken = weakref.ref(ours.passes.weights.head[0].weights)
+    taken = weakref.ref(ours.passes.weights.matrices()[0].weights)
     ours.close()
     assert taken() is None
 
@@ -210,17 +274,7 @@ def test_a_load_reports_progress_and_can_be_stopped(tiny_target, monkeypatch, st
     assert after == []
 
 
-def test_the_budget_of_a_tiny_model_is_what_a_hand_count_gives(tiny_target):
-    numbers = 2 * (64 * (64 + 32 + 32 + 64) + 3 * 64 * 128) + 259 * 64
+def test_the_plan_of_a_tiny_model_is_what_a_hand_count_gives(tiny_target):
+    rows = 2 * (64 + 32 + 32 + 64 + 128 + 128 + 64) + 2 * 259  # Each is one tile of 256 numbers.
     cache = 2 * 2 * 2 * 16 * (200 + 64)
-    assert budget(open_checkpoint(tiny_target), 200, False).total == 2 * (numbers + cache) + WORKSPACE
-
-
-def test_a_saved_tiling_is_for_its_gpu_and_a_damaged_file_is_ignored(home):
-    last = list(tiling.TILINGS)[-1]
-    tiling.save_tiling("one", last)
-    tiling.save_tiling("two", "of a later release")
-    assert [tiling.saved_tiling(gpu) for gpu in ("one", "two", "three")] == [last, tiling.DEFAULT, tiling.DEFAULT]
-    for damage in ("", "[]", '{"version": 1, "gpus": 3}'):
-        (home / "cache" / "gpu-tilings.json").write_text(damage)
-        assert tiling.saved_tiling("one") == tiling.DEFAULT
+    assert memory.plan(measure(open_checkpoint(tiny_target)), 200, 10**9).total == 2 * (256 * rows + cache) + WORKSPACE

@@ -7,11 +7,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from draftlight.checkpoint.description import Rotary
 from draftlight.system.errors import UnsupportedError
 
 
-def rotary(config: Mapping[str, Any], head_size: int, max_context: int) -> tuple[NDArray[np.float64], float]:
-    """Radians per position for each pair, and the factor of cosine and sine."""
+def read_rotary(config: Mapping[str, Any], head_size: int) -> Rotary:
+    frequencies, scale = _scaled(config, head_size, config["max_position_embeddings"])
+    return Rotary(tuple(frequencies.tolist()), scale)
+
+
+def _scaled(config: Mapping[str, Any], head_size: int, max_context: int) -> tuple[NDArray[np.float64], float]:
     rope = {"rope_theta": config.get("rope_theta", 10000.0), "original_max_position_embeddings": max_context}
     rope |= config.get("rope_scaling") or config.get("rope_parameters") or {}
     if config.get("original_max_position_embeddings"):

@@ -3,16 +3,15 @@
 import functools
 import math
 import zlib
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, cast
+from typing import Any
 
-import gguf
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.checkpoint.architecture import weight_shapes
-from draftlight.checkpoint.protocol import Architecture, Checkpoint, Weight
-from draftlight.measure.synthetic.shapes import ModelShape
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.families import describe
 
 SPREAD = 0.02
 # The `gguf` library cannot write these kinds. Random bytes are valid blocks, given sane float16 factors at these
@@ -23,26 +22,32 @@ _FACTORS = {"Q4_K": {0: 8e-5, 2: 6e-4}, "Q5_K": {0: 4e-5, 2: 6.2e-4}, "Q6_K": {2
 class _Pool:
     """Blocks that every matrix cycles through. Their number is a prime above any matrix's rows, so no two are equal."""
 
-    def __init__(self, kind: str, rows: int) -> None:
+    def __init__(self, kind: str, rows: int, spread: float) -> None:
+        import gguf
+
         self.kind, rng = kind, np.random.default_rng(0)
         count = next(n for n in range(rows + 1, 2 * rows + 3) if all(n % d for d in range(2, math.isqrt(n) + 1)))
         self._how = gguf.GGMLQuantizationType[kind]
         size, width = gguf.GGML_QUANT_SIZES[self._how]
-        self.block_size = max(size, 32)
+        self.block_size = max(size, 4)
         if kind in _FACTORS:
             self.blocks = rng.integers(0, 256, (count, width), np.uint8)
             for place, factor in _FACTORS[kind].items():
-                self.blocks[:, place : place + 2] = np.array([factor], "<f2").view(np.uint8)
+                self.blocks[:, place : place + 2] = np.array([factor * spread / SPREAD], "<f2").view(np.uint8)
         else:
-            self.blocks = gguf.quantize(SPREAD * rng.standard_normal((count, 32), np.float32), self._how).view(np.uint8)
+            self.blocks = gguf.quantize(
+                spread * rng.standard_normal((count, self.block_size), np.float32), self._how
+            ).view(np.uint8)
 
     @functools.cached_property
     def floats(self) -> NDArray[np.float32]:
+        import gguf
+
         return np.asarray(gguf.dequantize(self.blocks, self._how), np.float32)
 
 
 @dataclass(frozen=True)
-class _RandomWeight:
+class _RandomTensor:
     shape: tuple[int, ...]
     pool: _Pool
     offset: int
@@ -74,52 +79,50 @@ class _RandomWeight:
         )
 
 
-class _RandomCheckpoint:
+def llama_config(
+    layers: int, hidden: int, wide: int, heads: int, kv_heads: int, vocabulary: int, **more: Any
+) -> dict[str, Any]:
+    return {
+        "model_type": "llama",
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": wide,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "head_dim": hidden // heads,
+        "vocab_size": vocabulary,
+        "max_position_embeddings": 8192,
+        "tie_word_embeddings": False,
+        "pad_token_id": None,
+    } | more
+
+
+class RandomCheckpoint(Checkpoint):
+    """Its tokens are their own numbers, and none ends a reply."""
+
     is_gguf = True  # Like a GGUF file, it is read a tensor at a time.
 
-    def __init__(self, shape: ModelShape, kind: str) -> None:
-        self.name, self._config = f"{shape.label} (synthetic)", dict(shape.config)
-        self.max_context = self._config["max_position_embeddings"]
-        self._architecture = _architecture(self._config)
-        shapes = weight_shapes(self._architecture)
-        pool = _Pool(kind, max(size[0] for size in shapes.values()))
-        self._weights = {name: _RandomWeight(size, pool, zlib.crc32(name.encode())) for name, size in shapes.items()}
+    def __init__(self, name: str, config: Mapping[str, Any], kind: str, spread: float = SPREAD) -> None:
+        wanted = describe(name, config, {}).parameters()
+        pool = _Pool(kind, max(4096, *(one.shape[0] for one in wanted)), spread)
+        tensors = {one.name: _RandomTensor(one.shape, pool, zlib.crc32(one.name.encode())) for one in wanted}
+        super().__init__(name, config, tensors)
 
     def config(self) -> Any:
         import transformers
 
-        return transformers.AutoConfig.for_model(**self._config)
+        return transformers.AutoConfig.for_model(**self.config_values)
 
-    def architecture(self) -> Architecture:
-        return self._architecture
+    def vocabulary(self) -> list[str]:
+        return list(map(str, range(self.description.vocab_size)))
 
-    def weight(self, name: str) -> Weight:
-        return self._weights[name]
+    def _read_tokenizer(self) -> Any:
+        import tokenizers
+        import transformers
 
-    def weight_names(self) -> list[str]:
-        return list(self._weights)
+        words = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: int(word) for word in self.vocabulary()}, "0"))
+        words.pre_tokenizer = tokenizers.pre_tokenizers.WhitespaceSplit()
+        return transformers.PreTrainedTokenizerFast(tokenizer_object=words)
 
-
-def _architecture(config: dict[str, Any]) -> Architecture:
-    """With transformers' defaults for what a shape leaves out."""
-    size = config["head_dim"]
-    return Architecture(
-        layers=config["num_hidden_layers"],
-        hidden_size=config["hidden_size"],
-        feed_forward_size=config["intermediate_size"],
-        heads=config["num_attention_heads"],
-        kv_heads=config["num_key_value_heads"],
-        head_size=size,
-        vocab_size=config["vocab_size"],
-        norm_epsilon=1e-6,
-        rotary_frequencies=tuple(10_000 ** (-pair / size) for pair in range(0, size, 2)),
-        qkv_bias=config["model_type"] == "qwen2",
-        qk_norm=config["model_type"] == "qwen3",
-        tied_head=config["tie_word_embeddings"],
-        sliding_window=config.get("sliding_window"),
-    )
-
-
-def random_checkpoint(shape: ModelShape, kind: str) -> Checkpoint:
-    """It has what a runner reads, and no files or tokenizer."""
-    return cast(Checkpoint, _RandomCheckpoint(shape, kind))
+    def end_ids(self) -> frozenset[int]:
+        return frozenset()

@@ -1,4 +1,4 @@
-"""Triton kernels. `TorchOperations` says what they compute.
+"""The steps between the products. `TorchOperations` says what they compute.
 
 No kernel uses atomics, and the order of every sum depends only on the position, so a pass can be repeated bit for bit.
 Counts are not specialised on, so that a new prompt length compiles nothing.
@@ -7,133 +7,48 @@ Counts are not specialised on, so that a new prompt length compiles nothing.
 
 import triton
 import triton.language as tl
+from triton.language.extra.cuda import gdc_launch_dependents, gdc_wait
 
-MOST_PARTS = tl.constexpr(8)
 LARGEST_HALF = tl.constexpr(65504.0)
 
 
 @triton.jit
-def _add_parts(pointers, mask, parts, part_stride):
-    total, present = tl.zeros(mask.shape, tl.float32), tl.where(mask, parts, 0)
-    for part in tl.static_range(MOST_PARTS):  # Unrolled, so that the loads overlap.
-        total += tl.load(pointers + part * part_stride, mask=present > part, other=0.0)
-    return total
+def _follow(OVERLAP: tl.constexpr):
+    """Let the next kernel start, then wait for the last one. Only weights may be touched before this."""
+    if OVERLAP:
+        gdc_launch_dependents()
+        gdc_wait()
 
 
 @triton.jit
-def _half(bits):
-    return bits.to(tl.uint16).to(tl.float16, bitcast=True)
-
-
-@triton.jit
-def _byte_as_half(bits):
-    """The lowest byte, signed. 0x6400 + n is the float16 1024 + n: a real conversion is slower than memory."""
-    return _half(bits.to(tl.uint16) & 255 ^ 0x6480) - 1152.0
-
-
-@triton.jit
-def _pairs_as_halves(pairs, ZERO: tl.constexpr):
-    """Words [rows, n] that hold a code in each half, as float16 [rows, 2 n] less `ZERO`."""
-    pairs |= 0x64006400
-    halves = tl.join(_half(pairs), _half(pairs >> 16))
-    return tl.reshape(halves, (pairs.shape[0], 2 * pairs.shape[1])) - (1024.0 + ZERO)
-
-
-@triton.jit(do_not_specialize=["count", "tiles_a_part", "part_stride"])
-def packed_product(
-    inputs,
-    low,
-    high,
-    scales,
-    factors,
-    out,
-    count,
-    rows,
-    columns,
-    tiles_a_part,
-    out_stride,
-    part_stride,
-    BITS: tl.constexpr,
-    ZERO: tl.constexpr,
-    GROUP: tl.constexpr,
-    FACTORS: tl.constexpr,
-    ROWS: tl.constexpr,
-    TOKENS: tl.constexpr,
-):
-    """One part of inputs @ weights.T. The grid is [token blocks, row blocks, parts]; `matrices.py` has the layout."""
-    GROUPS: tl.constexpr = 64 // GROUP
-    token = tl.program_id(0) * TOKENS + tl.arange(0, TOKENS)
-    row = tl.program_id(1) * ROWS + tl.arange(0, ROWS)
-    tiles = tl.cdiv(columns, 256)
-    first = tl.program_id(2) * tiles_a_part
-    row_start = tl.minimum(row, rows - 1).to(tl.int64)[:, None] * tiles
-    word, group = tl.arange(0, 32)[None, :], tl.arange(0, GROUPS)[None, :]
-    words = low.to(tl.pointer_type(tl.uint32))
-    total = tl.zeros((ROWS, TOKENS), tl.float32)
-    for tile in range(first, tl.minimum(first + tiles_a_part, tiles)):
-        at = row_start + tile  # [ROWS, 1]
-        if BITS < 8:
-            nibbles = tl.load(words + at * 32 + word)
-        if BITS == 5:
-            upper = tl.load(high + at * 32 + word).to(tl.uint32)
-            upper = upper << 4 | upper << 16
-        if BITS == 6:
-            upper = tl.load(high.to(tl.pointer_type(tl.uint16)) + at * 32 + word).to(tl.uint32)
-            upper = (upper & 255) << 4 | (upper & 0xFF00) << 12
-        if FACTORS > 0:  # Only loads of a whole word are fetched ahead.
-            tile_factors = tl.load(factors.to(tl.pointer_type(tl.uint32)) + at)
-        for quarter in tl.static_range(4):
-            if BITS == 8:
-                weights = _byte_as_half(tl.load(low + at * 256 + quarter * 64 + tl.arange(0, 64)[None, :]))
-            else:
-                pairs = nibbles >> 4 * quarter & 0x000F000F
-                if BITS == 5:
-                    pairs |= upper >> quarter & 0x00100010
-                if BITS == 6:
-                    pairs |= upper >> 2 * quarter & 0x00300030
-                weights = _pairs_as_halves(pairs, ZERO)
-            if FACTORS == 0:
-                scale = tl.load(scales + (at * 4 + quarter) * GROUPS + group)
-            else:
-                small = tl.load(scales.to(tl.pointer_type(tl.uint32)) + at * 4 + quarter) >> 8 * group
-                scale = _byte_as_half(small) * _half(tile_factors)
-            grouped = tl.reshape(weights, (ROWS, GROUPS, GROUP)) * scale[:, :, None]
-            if FACTORS == 2:
-                grouped += (_byte_as_half(small >> 16) * _half(tile_factors >> 16))[:, :, None]
-            column = tile * 256 + quarter * 64 + tl.arange(0, 64)
-            present = (column[:, None] < columns) & (token[None, :] < count)
-            numbers = tl.load(inputs + token[None, :] * columns + column[:, None], mask=present, other=0.0)
-            total = tl.dot(tl.reshape(grouped, (ROWS, 64)), numbers, total)
-    out += tl.program_id(2) * part_stride + token[None, :] * out_stride + row[:, None]
-    tl.store(out, total, mask=(row[:, None] < rows) & (token[None, :] < count))
-
-
-@triton.jit(do_not_specialize=["parts"])
-def add_norm(stream, product, weight, out, parts, part_stride, epsilon, SIZE: tl.constexpr, BLOCK: tl.constexpr):
-    """The grid is [tokens]. With no parts, nothing is added."""
+def add_norm(stream, product, weight, out, epsilon, SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
+    """The grid is [tokens]. `product` may be None."""
+    _follow(OVERLAP)
     lane = tl.arange(0, BLOCK)
     inside, at = lane < SIZE, tl.program_id(0) * SIZE + lane
     numbers = tl.load(stream + at, mask=inside, other=0.0)
-    numbers += _add_parts(product + at, inside, parts, part_stride)
-    tl.store(stream + at, numbers, mask=inside)
+    if product is not None:
+        numbers += tl.load(product + at, mask=inside, other=0.0)
+        tl.store(stream + at, numbers, mask=inside)
     numbers *= tl.rsqrt(tl.sum(numbers * numbers) / SIZE + epsilon)
     tl.store(out + at, numbers * tl.load(weight + lane, mask=inside, other=0.0), mask=inside)
 
 
-@triton.jit(do_not_specialize=["parts"])
-def swiglu(product, out, parts, part_stride, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+@triton.jit
+def swiglu(product, out, SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr):
     """The grid is [tokens, blocks]."""
+    _follow(OVERLAP)
     token, lane = tl.program_id(0), tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)
     inside = lane < SIZE
-    gate = _add_parts(product + token * 2 * SIZE + lane, inside, parts, part_stride)
-    up = _add_parts(product + token * 2 * SIZE + SIZE + lane, inside, parts, part_stride)
+    gate = tl.load(product + token * 2 * SIZE + lane, mask=inside, other=0.0)
+    up = tl.load(product + token * 2 * SIZE + SIZE + lane, mask=inside, other=0.0)
     numbers = gate * tl.sigmoid(gate) * up
     if out.dtype.element_ty == tl.float16:
         numbers = tl.where(tl.abs(numbers) > LARGEST_HALF, tl.where(numbers > 0, LARGEST_HALF, -LARGEST_HALF), numbers)
     tl.store(out + token * SIZE + lane, numbers, mask=inside)
 
 
-@triton.jit(do_not_specialize=["parts"])
+@triton.jit
 def rotate_and_store(
     qkv,
     bias,
@@ -142,22 +57,22 @@ def rotate_and_store(
     start,
     queries,
     stored,
-    parts,
-    part_stride,
     positions,
     epsilon,
     HEADS: tl.constexpr,
     KV_HEADS: tl.constexpr,
     SIZE: tl.constexpr,
     BLOCK: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ):
     """The grid is [tokens, query, key and value heads]. `bias` and `norm` may be None."""
+    _follow(OVERLAP)
     HALF: tl.constexpr = SIZE // 2
     token, head, lane = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK // 2)
     inside, own = lane < HALF, head * SIZE + lane
     position = tl.load(start) + token
     qkv += token * (HEADS + 2 * KV_HEADS) * SIZE + own
-    left, right = _add_parts(qkv, inside, parts, part_stride), _add_parts(qkv + HALF, inside, parts, part_stride)
+    left, right = tl.load(qkv, mask=inside, other=0.0), tl.load(qkv + HALF, mask=inside, other=0.0)
     if bias is not None:
         left += tl.load(bias + own, mask=inside, other=0.0)
         right += tl.load(bias + own + HALF, mask=inside, other=0.0)
@@ -195,12 +110,14 @@ def attend_part(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
+    OVERLAP: tl.constexpr,
 ):
     """Attention over one part of the cache. The grid is [query blocks, key heads, parts].
 
     A query block holds the heads that share the key head, for several tokens, so the cache is read once for all. Parts
     take blocks of keys in turn. The length comes from `start`, so one graph serves the whole context.
     """
+    _follow(OVERLAP)
     GROUP: tl.constexpr = HEADS // KV_HEADS
     kv_head, part, parts = tl.program_id(1), tl.program_id(2), tl.num_programs(2)
     first_row, before = tl.program_id(0) * ROWS, tl.load(start).to(tl.int32)
@@ -234,8 +151,11 @@ def attend_part(
 
 
 @triton.jit
-def join_parts(sums, statistics, out, PARTS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr):
+def join_parts(
+    sums, statistics, out, PARTS: tl.constexpr, SIZE: tl.constexpr, BLOCK: tl.constexpr, OVERLAP: tl.constexpr
+):
     """The grid is [tokens * heads]."""
+    _follow(OVERLAP)
     slot, lane = tl.program_id(0) * PARTS + tl.arange(0, PARTS), tl.arange(0, BLOCK)
     best = tl.load(statistics + slot * 2)
     fading = tl.exp(best - tl.max(best))

@@ -1,0 +1,87 @@
+"""A model on disk, whatever its file format."""
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from draftlight.checkpoint.description import Description, Model
+from draftlight.checkpoint.families import describe, max_context
+from draftlight.checkpoint.tensors import Tensor, fingerprint
+from draftlight.system.errors import DraftlightError, UnsupportedError
+
+
+class UnusableError(DraftlightError):
+    """The files are sound, but no runner can run them."""
+
+    def __init__(self, name: str, reason: str) -> None:
+        super().__init__(f"{name} cannot be used: {reason}.")
+        self.reason = reason
+
+
+class Checkpoint(ABC):
+    """Opening one reads only headers, and refuses a missing or misshapen tensor of a model that has a description."""
+
+    is_gguf: bool
+    path: Path
+    """The folder, or the first GGUF file."""
+    files: Sequence[Path] = ()
+    """Those that hold the weights."""
+    sampling_defaults: Mapping[str, float]
+    """The maker's advice, by the names of `Settings`."""
+    has_template: bool
+    """It has a chat template, so it was made for chat."""
+
+    def __init__(self, name: str, config_values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
+        """`name` is as the user gave it, `config_values` what `config.json` holds or would hold."""
+        self.name, self.config_values, self.tensors = name, config_values, tensors
+        self.max_context = max_context(config_values)
+        with contextlib.suppress(UnsupportedError):
+            self._check_tensors()
+
+    @cached_property
+    def description(self) -> Description:
+        """Raises `UnsupportedError`, with the reason, for a model that the tuned runners cannot express."""
+        return describe(self.name, self.config_values, self.tensors)
+
+    def model(self) -> Model:
+        digest = fingerprint(self.files, self.config_values) if self.files else ""
+        return Model(self.name, self.description, self.tensors, digest)
+
+    def _check_tensors(self) -> None:
+        for wanted in self.description.parameters():
+            if wanted.name not in self.tensors:
+                raise DraftlightError(f"{self.name} is incomplete: it has no tensor {wanted.name}. Download it again.")
+            if (shape := self.tensors[wanted.name].shape) != wanted.shape:
+                raise DraftlightError(
+                    f"{self.name} contradicts itself: {wanted.name} has the shape {shape}, where its description "
+                    f"needs {wanted.shape}. Download it again."
+                )
+
+    def tokenizer(self) -> Any:
+        """The transformers tokenizer, with the chat template if there is one."""
+        return self._tokenizer
+
+    @cached_property
+    def _tokenizer(self) -> Any:
+        try:
+            return self._read_tokenizer()
+        except Exception as error:  # The tokenizers library raises bare `Exception`.
+            raise DraftlightError(f"Cannot read the tokenizer of {self.name}: {error}") from error
+
+    @abstractmethod
+    def _read_tokenizer(self) -> Any: ...
+
+    @abstractmethod
+    def end_ids(self) -> frozenset[int]:
+        """Every token that ends a reply, from generation config, config and tokenizer."""
+
+    @abstractmethod
+    def config(self) -> Any:
+        """The transformers config, a new one each time. This imports torch."""
+
+    @abstractmethod
+    def vocabulary(self) -> Sequence[str | None]:
+        """The ordinary tokens by id. Special, added and unused ones are None."""

@@ -1,0 +1,101 @@
+"""The few numbers about a model from which its memory on any runner follows."""
+
+import math
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.description import Model, Parameter
+from draftlight.checkpoint.families import text_config
+from draftlight.checkpoint.formats import EIGHT_BITS, FLOAT_KINDS, FORMATS
+from draftlight.system.errors import UnsupportedError
+
+
+class StoredMatrix(NamedTuple):
+    kind: str
+    rows: int
+    columns: int
+    copies: int = 1
+
+    @property
+    def packed_bytes(self) -> int:
+        format = FORMATS.get(self.kind, EIGHT_BITS)
+        return self.copies * self.rows * self.columns * format.stored_bytes // format.block
+
+
+@dataclass(frozen=True, kw_only=True)
+class Footprint:
+    parameters: int
+    token_bytes: int
+    """The 16-bit keys and values of one token."""
+    max_context: int = 2**31
+    matrices: tuple[StoredMatrix, ...] = ()
+    """Those that a pass reads. Empty if the tuned runners cannot run the model."""
+    embedding: StoredMatrix | None = None
+    """None for a model that is not on this disk, if its size is not known."""
+    tied: bool = True
+    """The embedding is the head, and so among `matrices`."""
+    widest: int = 0
+    """The most inputs of a matrix, which sets the size of a pass's activations."""
+    is_gguf: bool = False
+
+    @property
+    def tuned(self) -> bool:
+        return bool(self.matrices)
+
+    @property
+    def table_bytes(self) -> int:
+        """The part of `packed_bytes` that only looks tokens up."""
+        return 0 if self.tied or self.embedding is None else self.embedding.packed_bytes
+
+    @property
+    def packed_bytes(self) -> int:
+        """Its weights as the file has them, or at 8 bits where that is no format of the tuned runners."""
+        return sum(matrix.packed_bytes for matrix in self.matrices) + self.table_bytes
+
+    @property
+    def widened(self) -> tuple[str, ...]:
+        """Its quantised types that the tuned runners hold at 8 bits."""
+        return tuple(sorted({matrix.kind for matrix in self.matrices} - {*FORMATS, *FLOAT_KINDS}))
+
+
+def model_footprint(model: Model) -> Footprint:
+    def stored(parameter: Parameter) -> StoredMatrix:
+        return StoredMatrix(model[parameter].kind, *parameter.shape)
+
+    description = model.description
+    matrices = Counter(map(stored, description.matrices()))
+    return Footprint(
+        parameters=sum(math.prod(parameter.shape) for parameter in description.parameters()),
+        token_bytes=sum(2 * 2 * layer.mixer.kv_heads * layer.mixer.head_size for layer in description.layers),
+        matrices=tuple(matrix._replace(copies=count) for matrix, count in matrices.items()),
+        embedding=stored(description.embedding),
+        tied=description.head == description.embedding,
+        widest=max(matrix.columns for matrix in matrices),
+    )
+
+
+def measure(checkpoint: Checkpoint) -> Footprint:
+    try:
+        found = model_footprint(Model(checkpoint.name, checkpoint.description, checkpoint.tensors))
+    except UnsupportedError:
+        # MXFP4 folders hold two weights in each unsigned byte.
+        counts = (math.prod(one.shape) * (2 if one.kind == "U8" else 1) for one in checkpoint.tensors.values())
+        found = Footprint(parameters=sum(counts), token_bytes=token_bytes(checkpoint.config_values))
+    return replace(found, max_context=checkpoint.max_context, is_gguf=checkpoint.is_gguf)
+
+
+def token_bytes(config: Mapping[str, Any]) -> int:
+    """For a model of any family, from its config alone."""
+    values = text_config(config)
+
+    def number(*keys: str) -> int:
+        return next((values[key] for key in keys if type(values.get(key)) is int and values[key] > 0), 0)
+
+    layers, heads = number("num_hidden_layers", "n_layer", "num_layers"), number("num_attention_heads", "n_head")
+    if isinstance(kinds := values.get("layer_types"), list):
+        layers = sum(str(kind).endswith("attention") and kind != "linear_attention" for kind in kinds)
+    head_size = number("head_dim") or number("hidden_size", "n_embd") // max(heads, 1)
+    return 2 * 2 * layers * (number("num_key_value_heads") or heads) * head_size

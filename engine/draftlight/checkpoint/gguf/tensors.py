@@ -1,0 +1,55 @@
+"""GGUF's tensors under the names of transformers, with what llama.cpp's converter did to them undone."""
+
+import re
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from draftlight.checkpoint.families import BY_ARCHITECTURE
+from draftlight.checkpoint.families.family import Config, Stacks
+from draftlight.checkpoint.gguf.header import Header
+from draftlight.checkpoint.tensors import FileTensor, Tensor
+from draftlight.system.errors import UnsupportedError
+
+_NOT_WEIGHTS = ("rope_freqs.", "rope_factors_", "v.", "a.", "mm.", "mtp.")  # Rotary tables; image and sound readers.
+_IN_LAYER = re.compile(r"blk\.(\d{1,4})\.(.+)")
+
+
+def read_tensors(header: Header, config: Config) -> dict[str, Tensor]:
+    tensors, (_, how) = header.tensors, BY_ARCHITECTURE[header.values["general.architecture"]]
+    weights: dict[str, Tensor] = {}
+    for stored, tensor in _unstacked(tensors, how.stacks(config)):
+        match = _IN_LAYER.fullmatch(stored)
+        if stored.startswith(_NOT_WEIGHTS) or (match and "nextn." in stored):
+            continue
+        if match and int(match[1]) >= config["num_hidden_layers"]:
+            if any(name.startswith(f"blk.{config['num_hidden_layers']}.nextn.") for name in tensors):
+                continue  # An extra layer that predicts further ahead, which transformers does not use.
+            raise ValueError(f"{stored} lies beyond the last layer")
+        name = f"model.layers.{match[1]}.{_rename(match[2], how.names)}" if match else _rename(stored, how.names)
+        weights[name] = how.restore(name, tensor, config)
+    return weights
+
+
+def _unstacked(tensors: Mapping[str, FileTensor], stacks: Stacks) -> Iterator[tuple[str, FileTensor]]:
+    for name, tensor in tensors.items():
+        stack = next((stack for stack in stacks if name.startswith("blk.") and f".{stack}." in name), None)
+        if stack is None:
+            yield name, tensor
+            continue
+        first, others = stacks[stack]
+        offset, row_bytes = tensor.offset, tensor.nbytes // tensor.shape[0]
+        for part, rows in {first: tensor.shape[0] - sum(others.values()), **others}.items():
+            if type(rows) is not int or rows < 1:
+                raise ValueError(f"the shape of {name}")
+            piece = replace(tensor, offset=offset, nbytes=rows * row_bytes, shape=(rows, *tensor.shape[1:]))
+            yield name.replace(stack, part), piece
+            offset += piece.nbytes
+
+
+def _rename(name: str, names: Mapping[str, str]) -> str:
+    module, _, part = name.rpartition(".")
+    if name in names:
+        return names[name]
+    if module not in names or part not in ("weight", "bias"):
+        raise UnsupportedError(f"it holds a tensor, {name[:80]}, that its architecture does not usually have")
+    return f"{names[module]}.{part}"

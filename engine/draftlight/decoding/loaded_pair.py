@@ -1,0 +1,36 @@
+"""A loaded target and its drafters, with what has been learned about their costs. It outlives a reply."""
+
+from collections.abc import Callable
+
+from draftlight.chat.vocabulary import Vocabulary
+from draftlight.decoding.drafters.lookup import LookupDrafter
+from draftlight.decoding.drafters.protocol import Drafter
+from draftlight.decoding.estimates import PassCosts
+from draftlight.decoding.pacing import Pacer
+from draftlight.runners.protocol import Runner
+
+
+class LoadedPair:
+    def __init__(
+        self, target: Runner, vocabulary: Vocabulary, end_ids: frozenset[int], clock: Callable[[], float]
+    ) -> None:
+        self.target, self.vocabulary, self.end_ids, self.clock = target, vocabulary, end_ids, clock
+        self.costs = PassCosts()
+        self.drafters: list[Drafter] = []
+        """The cheapest comes first."""
+        self.set_draft(None)
+
+    def set_draft(self, drafter: Drafter | None) -> None:
+        for old in self.drafters:
+            old.close()
+        self.drafters = [] if self.target.cannot_rewind else [LookupDrafter(), *filter(None, [drafter])]
+        self.pacer = Pacer(self.costs)
+
+    def forget(self) -> None:
+        self.target.forget()
+        for drafter in self.drafters:
+            drafter.forget()
+
+    def close(self) -> None:
+        self.set_draft(None)
+        self.target.close()

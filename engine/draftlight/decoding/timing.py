@@ -1,0 +1,103 @@
+"""Times passes and rounds, for pacing and for the estimate of what plain decoding would have taken."""
+
+from collections.abc import Callable
+from threading import Event
+from typing import Any
+
+from draftlight.decoding.drafting import Draft
+from draftlight.decoding.loaded_pair import LoadedPair
+from draftlight.decoding.sequence import TokenSequence
+from draftlight.runners.protocol import Runner
+from draftlight.runners.sampling import Rule
+from draftlight.runners.tree import ROOT, Tree
+from draftlight.system.errors import check_cancel
+
+_RETIME_AFTER = 100
+"""Rounds without a plain pass, after which one is timed: the context has grown, and the machine may be busier."""
+
+
+def time_pass(runner: Runner, tokens: list[int], count: int, rule: Rule, clock: Callable[[], float]) -> float:
+    """Of the last `count` tokens; those before must be cached."""
+    first = len(tokens) - count + 1
+    text, tree = tokens[:first], Tree.chain(tokens[first:])
+    began = clock()
+    runner.score(text, tree, rule, 0).pick(ROOT)
+    return clock() - began
+
+
+def measure_target(pair: LoadedPair, cancel: Event | None) -> None:
+    """Give pacing a first picture of the costs. The rounds refine it."""
+    if pair.target.cannot_rewind:
+        return
+    filler, spent = _warm_up(pair.target), 0.0
+    for count in (1, 4, 1, 8, 2, 16, 6, 12):
+        check_cancel(cancel)
+        if count <= len(filler) and (spent < 1.5 or count <= 4):
+            seconds = time_pass(pair.target, filler[:count], count, Rule(), pair.clock)
+            pair.costs.observe(count, seconds)
+            spent += seconds
+    pair.target.forget()
+
+
+def measure_draft(pair: LoadedPair, runner: Runner) -> None:
+    filler = _warm_up(runner)
+    for _ in range(3):
+        pair.pacer.guess_seconds.observe(time_pass(runner, filler[:1], 1, Rule(drafting=True), pair.clock))
+    began = pair.clock()
+    runner.read(filler)
+    pair.pacer.read_seconds.observe((pair.clock() - began) / len(filler))
+    runner.forget()
+
+
+def _warm_up(runner: Runner) -> list[int]:
+    """Run a first pass, which costs more than later ones, and give some tokens to time with."""
+    filler = [token % runner.vocab_size for token in range(min(16, runner.context))]
+    runner.logits(filler[:2], 2)
+    return filler
+
+
+class Stopwatch:
+    def __init__(self, clock: Callable[[], float]) -> None:
+        self._clock, self._began, self.seconds = clock, 0.0, 0.0
+
+    def __enter__(self) -> None:
+        self._began = self._clock()
+
+    def __exit__(self, *_: object) -> None:
+        self.seconds = self._clock() - self._began
+
+
+class ReplyTimer:
+    def __init__(self, pair: LoadedPair, sequence: TokenSequence, rule: Rule) -> None:
+        self._pair, self._sequence, self._rule = pair, sequence, rule
+        self.drafting, self.checking, self.learning = (Stopwatch(pair.clock) for _ in range(3))
+        self._untimed_rounds, self._round_began = _RETIME_AFTER, 0.0
+        pair.costs.begin_reply(len(sequence.tokens))
+
+    def begin_rounds(self, drafts: bool) -> float:
+        if drafts and not self._sequence.ended:
+            self._time_plain()
+        self._round_began = self._pair.clock()
+        return self._round_began
+
+    def end_round(self, draft: Draft, added: int) -> dict[str, Any]:
+        """Tell pacing what the round cost, and give its times by the names of `Round`."""
+        pair, guesses, checking = self._pair, len(draft.guesses), self.checking.seconds
+        host = self.drafting.seconds - sum(draft.model_seconds) + self.learning.seconds
+        pair.costs.observe(guesses + 1, checking)
+        pair.pacer.observe_round(added, guesses, draft.model_seconds, checking, host)
+        self._untimed_rounds = self._untimed_rounds + 1 if guesses else 0
+        if self._untimed_rounds >= _RETIME_AFTER and not self._sequence.ended:
+            self._time_plain()
+        began, self._round_began = self._round_began, pair.clock()
+        return {
+            "draft_seconds": self.drafting.seconds,
+            "check_seconds": checking,
+            "seconds": self._round_began - began,
+            "plain_seconds": pair.costs.by_guesses[0] if guesses else checking,
+        }
+
+    def _time_plain(self) -> None:
+        pair, tokens = self._pair, self._sequence.tokens
+        pair.costs.observe(1, time_pass(pair.target, tokens, 1, self._rule, pair.clock))
+        self._untimed_rounds = 0

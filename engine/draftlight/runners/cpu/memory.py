@@ -1,0 +1,25 @@
+"""What the CPU runner will take of main memory."""
+
+from draftlight.checkpoint.footprint import Footprint, StoredMatrix
+from draftlight.runners.cpu.layout import FIVE_BITS, Q8_0, STORED_FORMATS, Matrix, PanelFormat
+from draftlight.runners.protocol import MemoryPlan
+
+OVERHEAD = 200 * 10**6
+"""Bytes for the compiled kernels, the buffers of a pass and the tokenizer."""
+
+
+def held_as(kind: str, drafting: bool) -> PanelFormat:
+    """A guess costs what its weights take to stream, so a draft's 8-bit and float matrices get five bits."""
+    format = next((format for format in STORED_FORMATS if format.name == kind), Q8_0)
+    return FIVE_BITS if drafting and format is Q8_0 else format
+
+
+def plan(model: Footprint, context: int, room: int, drafting: bool = False) -> MemoryPlan:
+    def size(stored: StoredMatrix, drafting: bool) -> int:
+        return stored.copies * Matrix(held_as(stored.kind, drafting), stored.rows, stored.columns).nbytes
+
+    weights = sum(size(matrix, drafting) for matrix in model.matrices)
+    # Of the embedding a guess reads one row, so it keeps its bits.
+    if (table := model.embedding) and not (model.tied and held_as(table.kind, drafting) is not FIVE_BITS):
+        weights += size(table, False)
+    return MemoryPlan(runner="cpu", weights=weights, cache=model.token_bytes * context)

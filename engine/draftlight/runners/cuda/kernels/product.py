@@ -1,0 +1,63 @@
+"""Launches product.cu. `TorchProducts` says what it computes."""
+
+import torch
+from torch import Tensor
+
+from draftlight.runners.cuda.kernels import nvrtc
+from draftlight.runners.cuda.matrices import Dense, Matrix, Packed, Projection
+from draftlight.runners.cuda.memory import WIDENED_A_TOKEN, WIDTHS
+from draftlight.runners.cuda.torch_ops import TorchProducts
+
+_WIDENING_WARPS = 8
+
+
+def macros_for(matrix: Matrix, count: int, overlap: bool) -> nvrtc.Macros:
+    """The warps set the order of the sums, so they must not depend on `count`. All of this was tuned on an H100."""
+    if isinstance(matrix, Packed):
+        format, stack = matrix.format, 1 if count <= 8 else 2
+        layout = {"BITS": format.bits, "ZERO": format.zero, "FACTORS": format.factors, "BFLOAT": 0, "STACK": stack}
+    else:  # A second row group of 16-bit weights would not fit the registers.
+        layout = {"BITS": 16, "ZERO": 0, "FACTORS": 0, "BFLOAT": int(matrix.dtype == torch.bfloat16), "STACK": 1}
+    octets = next(octets for octets in (1, 2, 4, 8) if 8 * octets >= count)
+    return tuple(
+        (layout | {"OCTETS": octets, "WARPS": 4 if len(matrix) >= 16384 else 8, "OVERLAP": int(overlap)}).items()
+    )
+
+
+class KernelProducts(TorchProducts):
+    """A prompt still goes through cuBLAS, from weights that a kernel widens a piece at a time."""
+
+    name = "CUDA products"
+
+    def __init__(self, chunk: int, overlap: bool) -> None:
+        self._piece, self._overlap = chunk * WIDENED_A_TOKEN, overlap
+
+    def multiply(self, inputs: Tensor, projection: Projection, out: Tensor | None = None) -> Tensor:
+        count, column = len(inputs), 0
+        if count > WIDTHS[-1]:
+            return super().multiply(inputs, projection, out)
+        out = inputs.new_empty((count, sum(map(len, projection))), dtype=torch.float32) if out is None else out
+        for matrix in projection:
+            if matrix.columns % 8:
+                raise ValueError(f"they need rows of a multiple of 8 weights, not {matrix.columns}")
+            macros = macros_for(matrix, count, self._overlap)
+            shape, own = dict(macros), inputs.to(matrix.dtype)
+            rest: tuple[Tensor | int, ...] = (len(matrix), matrix.columns, own, count, out[:, column:], out.stride(0))
+            blocks = -(-len(matrix) // (16 * shape["STACK"]))
+            nvrtc.load("product.cu", macros, inputs.device)(
+                "product", blocks, 32 * shape["WARPS"], (*matrix.planes, *rest)
+            )
+            column += len(matrix)
+        return out
+
+    def _widened(self, matrix: Matrix, rows: slice, dtype: torch.dtype) -> Tensor:
+        if isinstance(matrix, Dense):
+            return super()._widened(matrix, rows, dtype)
+        planes = [plane[rows] for plane in matrix.planes]
+        count, tiles, _ = planes[0].shape
+        out = planes[0].new_empty((count, matrix.columns), dtype=torch.float16)
+        macros = tuple((dict(macros_for(matrix, 1, False)) | {"WARPS": _WIDENING_WARPS}).items())
+        blocks = -(-count * tiles // (8 * _WIDENING_WARPS))  # Four threads share a tile.
+        launch = nvrtc.load("product.cu", macros, out.device)
+        launch("widen", blocks, 32 * _WIDENING_WARPS, (*planes, count, matrix.columns, out))
+        return out

@@ -1,0 +1,37 @@
+"""The guesses that one pass checks."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+ROOT = -1
+"""Stands for the last token of the text."""
+
+
+class Tree(NamedTuple):
+    """Node n guesses `tokens[n]` after its parent. A chain is a tree, and plain decoding an empty one."""
+
+    tokens: Sequence[int] = ()
+    parents: Sequence[int] = ()
+    """A parent comes before its children, and the drafter's first choice before its siblings."""
+
+    @classmethod
+    def chain(cls, tokens: Sequence[int]) -> Self:
+        return cls(tokens, range(ROOT, len(tokens) - 1))
+
+    def children(self, node: int) -> list[int]:
+        return [child for child, parent in enumerate(self.parents) if parent == node]
+
+    def path(self, node: int) -> list[int]:
+        """The tokens from the text to this node."""
+        return [] if node == ROOT else [*self.path(self.parents[node]), self.tokens[node]]
+
+    def after(self, text: list[int]) -> list[int]:
+        """Text and guesses as one list, for a runner that checks only chains."""
+        if not self.tokens:
+            return text
+        if list(self.parents) != list(range(ROOT, len(self.tokens) - 1)):
+            raise ValueError("This runner checks only chains of guesses.")
+        return [*text, *self.tokens]
+
+
+NO_GUESSES = Tree()
