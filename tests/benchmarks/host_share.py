@@ -5,6 +5,7 @@ python tests/benchmarks/host_share.py [--context 1024] [--profile]
 
 import argparse
 import cProfile
+import gc
 import random
 import statistics
 import sys
@@ -13,7 +14,7 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).parent.parent))
 
-from draftlight import Round, Settings
+from draftlight import Settings
 from draftlight.measure.synthetic.scripted import wrong_places
 from draftlight.runners.sampling import Pick
 from support.puppet import puppet_engine
@@ -56,6 +57,7 @@ def main():
     engine = puppet_engine(Instant(reply), Instant([token + (place in wrong) for place, token in enumerate(reply)]))
     arms = {"four guesses": Settings(draft_max=4, draft_p_min=0, top_choices=5, max_tokens=TOKENS)}
     arms["plain"] = Settings(draft_max=0, top_choices=5, max_tokens=TOKENS)
+    gc.freeze()  # As the window and the commands do after a load.
     if args.profile:
         cProfile.runctx(
             "for _ in range(10): list(engine.events(prompt, arms['four guesses']))", {}, locals(), sort="tottime"
@@ -63,7 +65,7 @@ def main():
     for name, settings in arms.items():
         means = []
         for _ in range(15):
-            rounds = [event for event in engine.events(prompt, settings) if isinstance(event, Round)]
+            rounds = list(engine.stream(prompt, settings))
             means.append(1000 * statistics.mean(one.seconds for one in rounds))
         guesses = statistics.mean(len(one.guesses) for one in rounds)
         print(f"{name}: {statistics.median(means):.3f} ms a round, at best {min(means):.3f}; {guesses:.1f} guesses")

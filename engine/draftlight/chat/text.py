@@ -43,6 +43,8 @@ class ReplyText:
             return []
         if self._drop_space:
             text, self._drop_space = text.removeprefix(" "), False
+        if text and self.part is Part.ANSWER and not (self._stop or self._held or self._drop_newlines):
+            return [Span(text, position)]
         self._held.append(Span(text, position))
         return self._release()
 

@@ -25,6 +25,7 @@ class Vocabulary:
     def __init__(self, tokenizer: Any) -> None:
         self._tokenizer = tokenizer
         self._pieces: dict[int, bytes] = {}
+        self._labels: dict[int, str] = {}
         added = tokenizer.added_tokens_decoder
         self._added = {token_id: token.content for token_id, token in added.items()}
         self.control = frozenset(
@@ -53,8 +54,10 @@ class Vocabulary:
         return piece
 
     def label(self, token_id: int) -> str:
-        text = self.piece(token_id).decode(errors="surrogateescape")
-        return text if text.isascii() else _ESCAPED_BYTE.sub(lambda byte: f"<0x{ord(byte[0]) & 0xFF:02X}>", text)
+        if (label := self._labels.get(token_id)) is None:
+            text = self.piece(token_id).decode(errors="surrogateescape")
+            label = self._labels[token_id] = _ESCAPED_BYTE.sub(lambda byte: f"<0x{ord(byte[0]) & 0xFF:02X}>", text)
+        return label
 
     @cached_property
     def ids_by_piece(self) -> dict[bytes, int]:

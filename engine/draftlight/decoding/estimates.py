@@ -2,7 +2,6 @@
 
 import math
 import operator
-import statistics
 from collections import deque
 from collections.abc import Sequence
 
@@ -11,6 +10,10 @@ import numpy as np
 from draftlight.trace.settings import MAX_DRAFT
 
 _COUNTS = np.arange(1, MAX_DRAFT + 2)
+_LESSONS_A_STEP = 24
+"""The first verdicts are learned from at once, and later ones so many at a time, which takes a tenth as long."""
+_SUREST = 6
+"""In log odds."""
 
 
 class PassCosts:
@@ -62,9 +65,10 @@ class Recent:
         self._values: deque[float] = deque(maxlen=size)
         self.value = 0.0
 
-    def observe(self, value: float) -> None:
-        self._values.append(value)
-        self.value = statistics.median(self._values)
+    def observe(self, *values: float) -> None:
+        self._values.extend(values)
+        ranked, middle = sorted(self._values), len(self._values) // 2
+        self.value = (ranked[middle] + ranked[~middle]) / 2
 
 
 class Calibration:
@@ -73,17 +77,27 @@ class Calibration:
     def __init__(self, prior: Sequence[float]) -> None:
         """`prior` holds a weight for each piece of evidence. The first piece is always 1."""
         self._weights = list(prior)
+        self._batch = 1.0
+        self._evidence: list[float] = []
+        self._verdicts: list[bool] = []
         self._spread = np.diag([0.3] + [0.03] * (len(prior) - 1))
         self._drift = np.diag([2e-3] + [1e-5] * (len(prior) - 1))
 
     def chance(self, evidence: Sequence[float]) -> float:
-        odds = sum(map(operator.mul, self._weights, evidence))
-        return 1 / (1 + math.exp(-min(max(odds, -6), 6)))
+        odds: float = sum(map(operator.mul, self._weights, evidence))
+        return 1 / (1 + math.exp(-odds if -_SUREST < odds < _SUREST else math.copysign(_SUREST, -odds)))
 
     def observe(self, evidence: Sequence[float], accepted: bool) -> None:
-        chance = self.chance(evidence)
-        reach = self._spread @ evidence
-        curvature = max(chance * (1 - chance), 0.02)
-        gain = reach / (1 + curvature * float(reach @ evidence))
-        self._weights = (gain * (accepted - chance) + self._weights).tolist()
-        self._spread += self._drift - curvature * gain[:, None] * reach
+        self._evidence += evidence
+        self._verdicts.append(accepted)
+        if (count := len(self._verdicts)) < self._batch:
+            return
+        self._batch = min(1.1 * self._batch, _LESSONS_A_STEP)
+        seen, verdicts = np.array(self._evidence).reshape(count, -1), np.array(self._verdicts, float)
+        self._evidence, self._verdicts = [], []
+        chances = 1 / (1 + np.exp(-(seen @ self._weights).clip(-_SUREST, _SUREST)))
+        # One step of Newton's method from the present weights, whose uncertainty is the spread.
+        curvature = seen.T * np.maximum(chances * (1 - chances), 0.02) @ seen
+        spread = np.linalg.inv(np.linalg.inv(self._spread) + curvature)
+        self._weights = (spread @ ((verdicts - chances) @ seen) + self._weights).tolist()
+        self._spread = spread + count * self._drift

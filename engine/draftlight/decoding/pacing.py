@@ -63,8 +63,8 @@ class Pacer:
 
     def observe_round(self, tokens: int, guesses: int, model: Sequence[float], check: float, host: float) -> None:
         """The seconds of each of the draft model's guesses, of the check, and of all else."""
-        for seconds in model:
-            self.guess_seconds.observe(seconds)
+        if model:
+            self.guess_seconds.observe(*model)
         if guesses:
             self.host_seconds.observe(host / (guesses + 1))
         passes = (self.check_seconds(guesses) + len(model) * self.guess_seconds.value) / self.check_seconds(0)

@@ -12,6 +12,8 @@ from draftlight.runners.sampling import Rule
 from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import check_cancel
 
+_QUICK_PASS, _QUICK_ROUNDS_A_LESSON = 0.005, 4
+"""Learning from a pass takes about 1% of one so quick, in seconds. Of those, one in so many is lesson enough."""
 _RETIME_AFTER = 100
 """Rounds without a plain pass, after which one is timed: the context has grown, and the machine may be busier."""
 
@@ -71,7 +73,7 @@ class ReplyTimer:
     def __init__(self, pair: LoadedPair, sequence: TokenSequence, rule: Rule) -> None:
         self._pair, self._sequence, self._rule = pair, sequence, rule
         self.drafting, self.checking, self.learning = (Stopwatch(pair.clock) for _ in range(3))
-        self._untimed_rounds, self._round_began = _RETIME_AFTER, 0.0
+        self._rounds, self._untimed_rounds, self._round_began = 0, _RETIME_AFTER, 0.0
         pair.costs.begin_reply(len(sequence.tokens))
 
     def begin_rounds(self, drafts: bool) -> float:
@@ -84,7 +86,9 @@ class ReplyTimer:
         """Tell pacing what the round cost, and give its times by the names of `Round`."""
         pair, guesses, checking = self._pair, len(draft.guesses), self.checking.seconds
         host = self.drafting.seconds - sum(draft.model_seconds) + self.learning.seconds
-        pair.costs.observe(guesses + 1, checking)
+        self._rounds += 1
+        if checking > _QUICK_PASS or self._rounds % _QUICK_ROUNDS_A_LESSON == 0:
+            pair.costs.observe(guesses + 1, checking)
         pair.pacer.observe_round(added, guesses, draft.model_seconds, checking, host)
         self._untimed_rounds = self._untimed_rounds + 1 if guesses else 0
         if self._untimed_rounds >= _RETIME_AFTER and not self._sequence.ended:

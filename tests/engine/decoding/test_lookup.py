@@ -23,8 +23,8 @@ def test_the_guess_follows_the_longest_earlier_suffix(text, draft):
     match = lookup.match()
     for count in range(len(draft) + 1):
         length, after = followers(text, text + draft[:count])
-        assert match.length == length
-        assert lookup.guess(match) in (after or [None])
+        assert match[1] == length
+        assert (lookup.guess(match) or [None])[0] in (after or [None])
         if count < len(draft):
             match = lookup.follow(match, draft[count])
 
@@ -32,7 +32,7 @@ def test_the_guess_follows_the_longest_earlier_suffix(text, draft):
 def test_of_equal_matches_the_latest_is_taken():
     lookup = SuffixAutomaton()
     lookup.extend(b"1ab2ac3ad4a")
-    assert (lookup.guess(lookup.match()), lookup.rivals(lookup.match())) == (ord("d"), 2)
+    assert lookup.guess(lookup.match()) == (ord("d"), 2)
 
 
 def test_a_target_without_a_draft_model_gains_by_default():

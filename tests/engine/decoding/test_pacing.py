@@ -1,10 +1,13 @@
 """On a clock that only the runners advance, a plain pass takes one second."""
 
+import math
 import random
 
 import pytest
 
 from draftlight import Settings
+from draftlight.decoding import records
+from draftlight.decoding.estimates import Calibration
 from support.puppet import fixed, puppet_engine, reciter, run
 
 AUTO = Settings(temperature=0, lookup=False)
@@ -80,3 +83,41 @@ def test_a_survey_predicts_the_time_of_a_fixed_setting(length):
     engine = pair(0.7, 0.1, length=200)
     predicted = engine.survey("#", AUTO).predict(engine.pass_seconds, draft_max=length, lookup=False)
     assert predicted == pytest.approx(run(engine, fixed(length)).figures.seconds, rel=0.04)
+
+
+@pytest.mark.parametrize(("host", "drafts"), [(0.0, True), (0.5, False)])
+def test_guesses_that_cost_the_host_more_than_they_promise_are_not_taken_for_free(monkeypatch, host, drafts):
+    """Lookup is right about one time in four, and the target checks any number of tokens for the price of one."""
+    target = reciter(random.Random(0).choices(range(4), k=600))
+    real = records.proposals
+
+    def slowly(draft, vocabulary):
+        target.clock.now += host * (len(draft.guesses) + 1)
+        return real(draft, vocabulary)
+
+    monkeypatch.setattr(records, "proposals", slowly)
+    late = run(puppet_engine(target), Settings(temperature=0)).rounds[-200:]
+    assert (sum(bool(round_.guesses) for round_ in late) > 150) == drafts
+    assert drafts or sum(len(round_.guesses) for round_ in late) < 30
+
+
+@pytest.mark.parametrize(
+    "settings", [{"draft_max": 6, "draft_p_min": 0.5}, {"draft_max": 3, "draft_min": 2, "draft_p_min": 0}]
+)
+def test_a_survey_predicts_lookup_and_the_model_together(settings):
+    phrase = random.Random(0).choices(range(128), k=40)
+    engine = puppet_engine(
+        reciter(phrase * 5), reciter([t + (t % 4 == 0) for t in phrase * 5], lead=4.0, cost=lambda _: 0.2)
+    )
+    predicted = engine.survey("#", Settings(temperature=0)).predict(engine.pass_seconds, **settings)
+    assert predicted == pytest.approx(run(engine, Settings(temperature=0, **settings)).figures.seconds, rel=0.08)
+
+
+def test_calibration_finds_the_chances_behind_the_verdicts():
+    calibration, rng = Calibration((0.0, 0.0)), random.Random(0)
+    for _ in range(3000):
+        evidence = rng.uniform(-2, 2)
+        calibration.observe((1.0, evidence), rng.random() < 1 / (1 + math.exp(1 - 1.5 * evidence)))
+    assert [calibration.chance((1.0, evidence)) for evidence in (-1, 0, 2)] == pytest.approx(
+        [0.08, 0.27, 0.88], abs=0.08
+    )

@@ -1,5 +1,6 @@
 """Guesses from earlier text: what followed the longest suffix that has occurred before."""
 
+import functools
 import math
 from collections.abc import Iterator, Sequence
 from threading import Event
@@ -20,7 +21,7 @@ class LookupDrafter:
 
     def __init__(self) -> None:
         self._calibration = Calibration(_PRIOR)
-        self._last: tuple[list[int], Match] = [], Match(0, 0)
+        self._last: tuple[list[int], Match] = [], (0, 0)
         """The guesses that the last match followed, so that a chain costs one step for each guess."""
         self.forget()
 
@@ -48,15 +49,18 @@ class LookupDrafter:
         for token in path[len(before) :]:
             match = automaton.follow(match, token)
         self._last = path, match
-        return self._candidate(match)
+        if (found := automaton.guess(match)) is None:
+            return None
+        evidence = _evidence(match[1], found[1])
+        return Candidate(found[0], Source.LOOKUP, self._calibration.chance(evidence), evidence)
 
     def learn(self, guesses: Sequence[Candidate | None], text: list[int], added: int) -> None:
         """Guesses are free, so every token is a lesson, also where none was asked for."""
         automaton = self._automaton
         if len(automaton.tokens) + added == len(text):  # Else another reply has had a turn.
             for token in text[-added:]:
-                if found := self._candidate(automaton.match()):
-                    self._calibration.observe(found.evidence, found.token_id == token)
+                if (found := automaton.guess(match := automaton.match())) is not None:
+                    self._calibration.observe(_evidence(match[1], found[1]), found[0] == token)
                 automaton.append(token)
 
     def forget(self) -> None:
@@ -64,8 +68,7 @@ class LookupDrafter:
 
     close = forget
 
-    def _candidate(self, match: Match) -> Candidate | None:
-        if (token := self._automaton.guess(match)) is None:
-            return None
-        evidence = (1.0, math.log(min(match.length, 48)), math.log1p(self._automaton.rivals(match)))
-        return Candidate(token, Source.LOOKUP, self._calibration.chance(evidence), evidence)
+
+@functools.lru_cache(maxsize=1024)
+def _evidence(length: int, rivals: int) -> tuple[float, ...]:
+    return 1.0, math.log(min(length, 48)), math.log1p(rivals)

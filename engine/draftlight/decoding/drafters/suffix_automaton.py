@@ -4,15 +4,10 @@ A suffix automaton (Blumer et al., 1985) takes each token, and answers each quer
 """
 
 from collections.abc import Iterable
-from typing import NamedTuple
 
 _RECENCY_DEPTH = 8
-
-
-class Match(NamedTuple):
-    state: int
-    length: int
-    """Of the suffix, in tokens. 0 is no match."""
+Match = tuple[int, int]
+"""A state, and the length of its suffix in tokens. 0 is no match."""
 
 
 class SuffixAutomaton:
@@ -33,7 +28,7 @@ class SuffixAutomaton:
     def match(self) -> Match:
         """The longest suffix of the text that also ends earlier."""
         state = max(self._shorter[self._whole], 0)
-        return Match(state, self._longest[state])
+        return state, self._longest[state]
 
     def follow(self, match: Match, token: int) -> Match:
         """The match if `token` came next, without adding it."""
@@ -41,17 +36,15 @@ class SuffixAutomaton:
         # The whole text's state is no match, because nothing has followed it yet.
         while self._next[state].get(token, self._whole) == self._whole:
             if state == 0:
-                return Match(0, 0)
+                return 0, 0
             state = self._shorter[state]
             length = self._longest[state]
-        return Match(self._next[state][token], length + 1)
+        return self._next[state][token], length + 1
 
-    def guess(self, match: Match) -> int | None:
-        return self._latest[match.state] if match.length else None
-
-    def rivals(self, match: Match) -> int:
-        """How many other tokens have followed the match."""
-        return len(self._next[match.state]) - 1
+    def guess(self, match: Match) -> tuple[int, int] | None:
+        """The token that last followed the match, and how many others have."""
+        state, length = match
+        return (self._latest[state], len(self._next[state]) - 1) if length else None
 
     def _add_state(self, moves: dict[int, int], shorter: int, longest: int, latest: int) -> int:
         self._next.append(moves)
@@ -73,8 +66,9 @@ class SuffixAutomaton:
             return
         recent = state
         for _ in range(_RECENCY_DEPTH):
-            if recent >= 0:
-                self._latest[recent], recent = token, shorter[recent]
+            self._latest[recent], recent = token, shorter[recent]
+            if recent < 0:
+                break
         known = moves[state][token]
         if longest[known] == longest[state] + 1:
             shorter[whole] = known
