@@ -28,9 +28,9 @@ from draftlight_app.window.reading.trace_text import WAITING_MILLISECONDS, Trace
 from draftlight_app.window.state.marks import MarkedText, Place, pending_guesses
 
 _CHARACTERS_A_STEP = 1000
-"""Half as many while the reply is live, since each step is then painted too."""
-_FORMULA_SIGN, _SIGNS_A_STEP = re.compile(r"\$+|\\[][()]"), 12
-"""A step also ends after six formulas, since each has a picture to be painted."""
+"""A third as many while the reply is live, since each step is then painted too."""
+_FORMULA_SIGN, _SIGNS_A_STEP = re.compile(r"\$+|\\[][()]"), 8
+"""A step also ends after four formulas, since each has a picture to be painted."""
 _TICK_REACH = 4
 """Pixels beside a tick at which the pointer is on it."""
 
@@ -69,7 +69,7 @@ class ReadingView(TraceText):
         self.source.update()
         text, fed, parsed = self.source.text, self._fed, None
         if not self._waiting:  # Text after a formula that is being drawn would be written twice.
-            end = min(fed + _CHARACTERS_A_STEP // (1 + self.live), len(text))
+            end = min(fed + _CHARACTERS_A_STEP // (3 if self.live else 1), len(text))
             signs = [sign.end() for sign in _FORMULA_SIGN.finditer(text, fed, end)]
             fed = signs[_SIGNS_A_STEP - 1] if len(signs) > _SIGNS_A_STEP else end
         growing = self.live or fed < len(text)
