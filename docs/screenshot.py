@@ -19,17 +19,15 @@ from draftlight_app.window.state.marks import Place, lost_guesses
 PAIR = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "draft": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 EARLIER = ["What is the capital of Portugal?", "Translate “good morning” into French."]
 QUESTION = "Why is the sky blue? Answer in one paragraph."
-FOLLOW_UP = "And why are sunsets red? Answer in three sentences."
 
 
 async def main() -> None:
     window = application.open_window(PAIR, {"temperature": 0.0, "max_tokens": 200})
     session, conversation = window.session, window.session.conversation
     theme().apply("light")
-    window.resize(1280, 760)
-    for question in [*EARLIER, QUESTION, FOLLOW_UP]:
-        if question != FOLLOW_UP:
-            window.open_chat(None)
+    window.resize(1280, 720)
+    for question in [*EARLIER, QUESTION]:
+        window.open_chat(None)
         conversation.set_unsent(Unsent(question))
         conversation.send()
         while conversation.live is not None:
