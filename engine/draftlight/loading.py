@@ -53,7 +53,7 @@ def load(
     report = progress or (lambda _: None)
     target = open_checkpoint(str(model), progress=report, cancel=cancel)
     choice = choose_runner(target, runner, device)
-    drafts = _Drafts(target, runner, draft_device or device, threads)
+    drafts = _DraftLoader(target, runner, draft_device or device, threads)
     try:
         companion = None if draft is None else drafts.checkpoint(str(draft), report, cancel)[0]
         beside = companion if draft_device in (None, device) else None  # On its own device, a draft plans for itself.
@@ -102,7 +102,7 @@ def load(
 
 
 @dataclass
-class _Drafts:
+class _DraftLoader:
     """Opens draft models for one target."""
 
     target: Checkpoint

@@ -121,7 +121,7 @@ class Prompter:
                 raise
             ids = self._apply(joined, options)
         with self._lock:
-            thinks = self._tokenizer.decode(ids[-12:]).rstrip().endswith(THINK_OPEN)
+            thinks = self._tokenizer.decode(ids[-12:], clean_up_tokenization_spaces=False).rstrip().endswith(THINK_OPEN)
         if thinks and thinking is False:
             notices.append(Notice("thinking", "This model's template cannot switch thinking off."))
         return Encoded(

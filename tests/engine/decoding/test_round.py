@@ -1,15 +1,20 @@
+import threading
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from draftlight import Settings
+from draftlight.chat.vocabulary import Vocabulary
+from draftlight.decoding.drafters.translated import TranslatedDrafter
 from draftlight.decoding.round import walk
 from draftlight.runners import sampling
 from draftlight.runners.protocol import shared_prefix
 from draftlight.runners.sampling import HostScores, Rule
 from draftlight.runners.tree import ROOT, Tree
 from support.puppet import PROMPT, puppet_engine, reciter, run
+from support.tiny import byte_tokenizer
 
 
 @settings(max_examples=100, deadline=None, derandomize=True)
@@ -53,3 +58,10 @@ def test_two_replies_that_take_turns_each_get_their_own_guesses():
     events = [event for event, _ in zip(first, iter(lambda: next(second, 0), None), strict=False)]
     guesses = [guess.text for event in events if hasattr(event, "spans") for guess in event.guesses]
     assert guesses == [guess.text for round_ in alone.rounds for guess in round_.guesses]
+
+
+def test_a_draft_with_another_tokenizer_counts_what_it_has_not_read_in_its_own_tokens():
+    vocabulary, runner = Vocabulary(byte_tokenizer()), reciter("")
+    drafter = TranslatedDrafter(runner, lambda text: [byte ^ 1 for byte in text.encode()], vocabulary, vocabulary)
+    list(drafter.read(list(b"one two three"), threading.Event()))
+    assert drafter.unread(list(b"one two three four")) == len("e four")

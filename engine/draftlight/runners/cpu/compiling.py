@@ -25,7 +25,7 @@ from draftlight.system.compiled_code import is_intact, kernel_folder, seal
 from draftlight.system.errors import UnsupportedError, check_cancel
 from draftlight.trace.events import OnProgress, Progress
 
-_SOURCES = ("activations", "attention", "board", "code", "forward", "layout", "products", "status", "vectors")
+_SOURCES = ("activations", "attention", "code", "forward", "layout", "products", "status", "vectors", "work_queue")
 _CANNOT_WRITE = 74  # The child's status, EX_IOERR of sysexits.h.
 _KEPT_FOLDERS = 12
 _lock = threading.Lock()

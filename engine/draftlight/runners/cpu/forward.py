@@ -13,7 +13,9 @@ from numba import types
 from numba.extending import intrinsic
 
 from draftlight.runners.cpu import activations, attention, layout, products
-from draftlight.runners.cpu.board import (
+from draftlight.runners.cpu.code import I32, I64, Code, Value, Variable
+from draftlight.runners.cpu.layout import STEP_FIELDS, Pass
+from draftlight.runners.cpu.work_queue import (
     DISMISSED,
     DONE,
     IDLE,
@@ -26,8 +28,6 @@ from draftlight.runners.cpu.board import (
     THREADS,
     YIELD,
 )
-from draftlight.runners.cpu.code import I32, I64, Code, Value, Variable
-from draftlight.runners.cpu.layout import STEP_FIELDS, Pass
 
 _KERNELS: dict[int, tuple[Any, Callable[..., Value], Callable[..., None]]] = {
     layout.EMBED: (layout.Embed, lambda code, step, run: run.count, products.embed),
@@ -84,9 +84,9 @@ def _has_tasks(code: Code, share: Value) -> Value:
 
 
 @_primitive
-def _wait(code: Code, board: Value, spins: Value) -> None:
+def _wait(code: Code, queue: Value, spins: Value) -> None:
     with code.when(spins > _SPINS):
-        function = code.pointer(code.load(I64, board + YIELD), ir.FunctionType(I32, []))
+        function = code.pointer(code.load(I64, queue + YIELD), ir.FunctionType(I32, []))
         code.builder.call(function, [])
     if code.path == "neon":
         code.call("llvm.aarch64.isb", ir.VoidType(), I32(15))
@@ -114,44 +114,44 @@ def _kernel(code: Code, step: Value, run: Value, task: Value, thread: Value, *, 
     emit(code, code.record(record, step + 8), code.record(Pass, run), task, thread)
 
 
-def serve(board: int, thread: int) -> None:
+def serve(queue: int, thread: int) -> None:
     """Thread 0 leads one pass. Any other helps with whatever comes, and returns once it has long been idle."""
-    threads = _read((board + THREADS,))
-    own = board + SHARES + LINE * thread
-    step, steps_left = _read((board + STEP,)), _read((board + STEP_COUNT,))
+    threads = _read((queue + THREADS,))
+    own = queue + SHARES + LINE * thread
+    step, steps_left = _read((queue + STEP,)), _read((queue + STEP_COUNT,))
     tasks = 0
     while True:
         spins = 0
         if thread == 0:
-            while _read((board + DONE,)) < tasks:
+            while _read((queue + DONE,)) < tasks:
                 spins += 1
-                _wait((board, spins))
+                _wait((queue, spins))
             if steps_left == 0:
                 return
-            tasks = _count_tasks((step, _read((board + RUN,))))
-            _write((board + STEP, step))
-            _write((board + DONE, 0))
+            tasks = _count_tasks((step, _read((queue + RUN,))))
+            _write((queue + STEP, step))
+            _write((queue + DONE, 0))
             sharing = min(threads, tasks)
             for n in range(sharing - 1, -1, -1):
-                _write((board + SHARES + LINE * n, tasks * n // sharing | tasks * (n + 1) // sharing << 32))
+                _write((queue + SHARES + LINE * n, tasks * n // sharing | tasks * (n + 1) // sharing << 32))
             step, steps_left = step + 8 * STEP_FIELDS, steps_left - 1
         else:
             while not _has_tasks((_read((own,)),)):
                 spins += 1
-                state = _read((board + STATE,))
+                state = _read((queue + STATE,))
                 if state == DISMISSED or (state == IDLE and spins > _PATIENCE):
                     return
-                _wait((board, spins))
+                _wait((queue, spins))
         finished = 0
         for n in range(threads):
-            address = board + SHARES + LINE * ((thread + n) % threads)
+            address = queue + SHARES + LINE * ((thread + n) % threads)
             share = _read((address,))
             while _has_tasks((share,)):
                 if _swap((address, share, share - (1 << 32) if n else share + 1)):
                     # Only now is the step certain: it cannot change while a claimed task is unfinished.
                     task = (share >> 32) - 1 if n else share & 0xFFFFFFFF
-                    _do_task((_read((board + STEP,)), _read((board + RUN,)), task, thread))
+                    _do_task((_read((queue + STEP,)), _read((queue + RUN,)), task, thread))
                     finished += 1
                 share = _read((address,))
         if finished:
-            _add((board + DONE, finished))
+            _add((queue + DONE, finished))

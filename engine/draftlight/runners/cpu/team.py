@@ -9,11 +9,11 @@ from collections.abc import Callable
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.runners.cpu import board
+from draftlight.runners.cpu import work_queue
 from draftlight.runners.cpu.buffers import address, aligned
 
 Serve = Callable[[int, int], None]
-_STATE = board.STATE // 8
+_STATE = work_queue.STATE // 8
 _LINGER = 0.5  # seconds that a sleeping helper waits for another pass
 
 
@@ -21,19 +21,19 @@ class Team:
     def __init__(self, serve: Serve, threads: int) -> None:
         self.threads = threads
         self._serve = serve
-        self._board = aligned((board.SHARES + board.LINE * threads) // 8, np.int64)
-        self._board[board.THREADS // 8] = threads
-        self._board[board.YIELD // 8] = _yield_function()
-        self._address = address(self._board)
+        self._queue = aligned((work_queue.SHARES + work_queue.LINE * threads) // 8, np.int64)
+        self._queue[work_queue.THREADS // 8] = threads
+        self._queue[work_queue.YIELD // 8] = _yield_function()
+        self._address = address(self._queue)
         self._turn = threading.Lock()
         self._wake = threading.Condition()
         self._helpers: dict[int, threading.Thread] = {}
 
     def run(self, steps: NDArray[np.int64], run: int) -> None:
-        words = self._board
+        words = self._queue
         with self._turn:
-            words[board.STEP // 8], words[board.STEP_COUNT // 8] = address(steps), len(steps)
-            words[board.RUN // 8], words[_STATE] = run, board.ACTIVE
+            words[work_queue.STEP // 8], words[work_queue.STEP_COUNT // 8] = address(steps), len(steps)
+            words[work_queue.RUN // 8], words[_STATE] = run, work_queue.ACTIVE
             try:
                 with self._wake:
                     self._wake.notify_all()
@@ -41,17 +41,17 @@ class Team:
                         self._hire()
                 self._serve(self._address, 0)
             finally:
-                words[_STATE] = board.IDLE
+                words[_STATE] = work_queue.IDLE
 
     def dismiss(self) -> None:
         """End the helpers now. The next pass starts new ones."""
         with self._turn:
             with self._wake:
-                self._board[_STATE], helpers = board.DISMISSED, list(self._helpers.values())
+                self._queue[_STATE], helpers = work_queue.DISMISSED, list(self._helpers.values())
                 self._wake.notify_all()
             for helper in helpers:
                 helper.join()
-            self._board[_STATE] = board.IDLE
+            self._queue[_STATE] = work_queue.IDLE
 
     def _hire(self) -> None:
         for number in set(range(1, self.threads)) - self._helpers.keys():
@@ -63,8 +63,8 @@ class Team:
         while True:
             self._serve(self._address, number)
             with self._wake:
-                called = self._wake.wait_for(lambda: self._board[_STATE] != board.IDLE, _LINGER)
-                if not called or self._board[_STATE] == board.DISMISSED:
+                called = self._wake.wait_for(lambda: self._queue[_STATE] != work_queue.IDLE, _LINGER)
+                if not called or self._queue[_STATE] == work_queue.DISMISSED:
                     del self._helpers[number]
                     return
 

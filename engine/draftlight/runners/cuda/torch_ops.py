@@ -76,7 +76,7 @@ class TorchOperations:
             return torch.zeros(count, span, dtype=self._dtype, device=start.device).masked_fill_(unseen, -math.inf)
 
         def attend(qkv: Tensor, layer: AttentionLayer) -> Tensor:
-            shape, size, stored = layer.attention, layer.attention.head_size, layer.cache
+            shape, size, kv_cache = layer.attention, layer.attention.head_size, layer.cache
             if shape.rotary not in turns:
                 cosine, sine = layer.rotary.index_select(0, positions)[:, None].unbind(2)
                 turns[shape.rotary] = torch.cat([cosine, cosine], 2), torch.cat([-sine, sine], 2)
@@ -86,10 +86,10 @@ class TorchOperations:
             if layer.norm is not None:
                 turned = functional.rms_norm(turned, (size,), None, self._epsilon) * layer.norm
             turned = torch.addcmul(turned * cosine, turned.roll(size // 2, 2), sine).to(self._dtype)
-            stored[0].index_copy_(1, positions, turned[:, shape.heads :].transpose(0, 1))
-            stored[1].index_copy_(1, positions, heads[:, -shape.kv_heads :].to(self._dtype).transpose(0, 1))
+            kv_cache[0].index_copy_(1, positions, turned[:, shape.heads :].transpose(0, 1))
+            kv_cache[1].index_copy_(1, positions, heads[:, -shape.kv_heads :].to(self._dtype).transpose(0, 1))
             queries = turned[:, : shape.heads].transpose(0, 1).contiguous().unflatten(0, (shape.kv_heads, -1))
-            mixed = _attend(queries, stored[0, :, :span], stored[1, :, :span], mask(shape.window))
+            mixed = _attend(queries, kv_cache[0, :, :span], kv_cache[1, :, :span], mask(shape.window))
             return mixed.permute(2, 0, 1, 3).reshape(count, -1).contiguous()
 
         return attend

@@ -56,7 +56,7 @@ def rotate_and_store(
     rotary,
     start,
     queries,
-    stored,
+    kv_cache,
     positions,
     epsilon,
     HEADS: tl.constexpr,
@@ -89,14 +89,14 @@ def rotate_and_store(
         tl.store(queries + token * HEADS * SIZE + own + HALF, right, mask=inside)
     else:
         slot = ((head - HEADS) * positions + position) * SIZE + lane  # The values follow the keys.
-        tl.store(stored + slot, left, mask=inside)
-        tl.store(stored + slot + HALF, right, mask=inside)
+        tl.store(kv_cache + slot, left, mask=inside)
+        tl.store(kv_cache + slot + HALF, right, mask=inside)
 
 
 @triton.jit(do_not_specialize=["count"])
 def attend_part(
     queries,
-    stored,
+    kv_cache,
     start,
     sums,
     statistics,
@@ -126,8 +126,8 @@ def attend_part(
     query = token * HEADS + kv_head * GROUP + row % GROUP
     present = (token[:, None] < count) & (lane[None, :] < SIZE)
     asking = tl.load(queries + query[:, None] * SIZE + lane[None, :], mask=present, other=0.0)
-    keys = stored + kv_head.to(tl.int64) * positions * SIZE
-    values = stored + (KV_HEADS + kv_head).to(tl.int64) * positions * SIZE
+    keys = kv_cache + kv_head.to(tl.int64) * positions * SIZE
+    values = kv_cache + (KV_HEADS + kv_head).to(tl.int64) * positions * SIZE
     end = before + tl.minimum((first_row + ROWS - 1) // GROUP + 1, count)
     oldest = tl.maximum(before + first_row // GROUP - window + 1, 0) // KEYS
     best = tl.full((ROWS,), -1e30, tl.float32)  # Finite, since a row may see nothing in this part.
