@@ -56,8 +56,7 @@ def load(
     drafts = _DraftLoader(target, runner, draft_device or device, threads)
     try:
         companion = None if draft is None else drafts.checkpoint(str(draft), report, cancel)[0]
-        beside = companion if draft_device in (None, device) else None  # On its own device, a draft plans for itself.
-        memory, warnings = plan_memory(target, beside, choice.runner, context, device)
+        memory, warnings = plan_memory(target, companion, choice.runner, context, device)
     except DraftlightError as error:
         if draft is None or require_draft or isinstance(error, CancelledError):
             raise

@@ -10,8 +10,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
+from draftlight.models import places
 from draftlight.models.hub import transfer
-from draftlight.models.library import places
 from draftlight.system import devices, machine
 
 GB = 10**9

@@ -6,8 +6,8 @@ from draftlight.models.budget import MemoryEstimate
 from draftlight.models.hub.names import short_name
 from draftlight.models.hub.search import HubMatch, search_hub
 from draftlight.models.library.inventory import ModelInfo, local_models, look_up, remove
-from draftlight.models.library.places import add_model_folder, forget_model_folder, model_folders, searched_folders
 from draftlight.models.library.recommended import CataloguePair, catalogue, recommended_pair
+from draftlight.models.places import add_model_folder, forget_model_folder, model_folders, searched_folders
 from draftlight.models.source import fetch, is_on_disk
 from draftlight.runners.cpu.packed_cache import cache_cap, cache_size, clear_cache, set_cache_cap
 from draftlight.system.machine import devices

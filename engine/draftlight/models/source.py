@@ -12,7 +12,7 @@ from draftlight.models.budget import SMALLEST_CONTEXT, estimate
 from draftlight.models.hub.cache import CachedRepo, files_in
 from draftlight.models.hub.download import Download, download, plan_download
 from draftlight.models.hub.names import OLLAMA, HubName, hub_name, is_companion, pick_gguf, short_name
-from draftlight.models.library.places import gguf_files, ollama_models
+from draftlight.models.places import gguf_files, ollama_models
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import OnProgress, Progress

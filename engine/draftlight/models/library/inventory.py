@@ -12,11 +12,11 @@ from typing import Literal
 
 from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.footprint import Footprint, measure
+from draftlight.models import places
 from draftlight.models.hub.cache import CachedRepo, HubFile, cached_repos, files_in, hub_folder
 from draftlight.models.hub.download import plan_download
 from draftlight.models.hub.names import HubName, gguf_sets, is_gguf, pick_gguf, quantisation, short_name
-from draftlight.models.library import places
-from draftlight.models.library.places import HUB
+from draftlight.models.places import HUB
 from draftlight.models.source import locate, open_cached, open_path
 from draftlight.system.errors import DraftlightError, UnsupportedError, check_cancel
 

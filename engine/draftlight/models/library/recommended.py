@@ -10,7 +10,7 @@ from draftlight.checkpoint.footprint import Footprint
 from draftlight.models.budget import estimate, likely_runner
 from draftlight.models.hub.unseen import as_one_matrix
 from draftlight.models.library.inventory import FAST, ModelInfo
-from draftlight.models.library.places import HUB
+from draftlight.models.places import HUB
 from draftlight.system import machine
 
 USUAL_CONTEXT = 4096

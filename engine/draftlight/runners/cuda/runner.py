@@ -44,11 +44,10 @@ class CudaRunner:
         self._tokens: list[int] = []
         self._passes: Passes | None = None
         self._plan: MemoryPlan | None = None
+        on_gpu = self.device.type == "cuda"
         try:
             with setup.current(self.device):
-                self._start(
-                    model, options, *(self.device.type == "cuda" if on is None else on for on in (nvrtc, triton))
-                )
+                self._start(model, options, on_gpu if nvrtc is None else nvrtc, on_gpu if triton is None else triton)
         except BaseException as error:
             self._passes = None
             release(error)
