@@ -30,6 +30,7 @@ class TextInput(QPlainTextEdit):
         self.setProperty("role", "bare")
         self.setAccessibleName(name)
         self.setTabChangesFocus(True)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)  # The text wraps.
         self.document().documentLayout().documentSizeChanged.connect(self._grow)
         self.verticalScrollBar().rangeChanged.connect(self._grow)  # Wrapping anew changes the size without a signal.
         theme().changed.connect(self._restyle)

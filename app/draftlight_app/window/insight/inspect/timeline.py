@@ -63,7 +63,7 @@ class RoundBars(Plot):
         )
         tallest = highest(whole, drafting + checking) or 100.0
         # One long lookup round would flatten all bars, so the line may leave the plot.
-        top = 1.18 * max(tallest, min(highest(plain), 3.5 * tallest))
+        top = 1.25 * max(tallest, min(highest(plain), 3.5 * tallest))
         self.other.setOpts(x=x, width=width, height=whole, brush=colours.border)
         self.checking.setOpts(x=x, width=width, y0=drafting, height=checking, brush=_checking(colours))
         self.drafting.setOpts(x=x, width=width, height=drafting, brush=_drafting(colours))

@@ -24,7 +24,7 @@ from draftlight_app.window.state.definitions import count, decimal
 from draftlight_app.window.state.moves import USUAL
 from draftlight_app.worker import Worker
 
-_PLAIN, _SLIDERS, _CUSTOM = "Plain", "Sliders", "Custom"
+_PLAIN, _SLIDERS, _CUSTOM = "Plain", "My sliders", "Custom"
 _RUNS = {"3 runs": 3, "5 runs": 5, "1 run": 1}
 _RACES_KEPT = 20
 _HINT = (

@@ -28,7 +28,7 @@ class PresetsBar(QWidget):
         self.names.setEditable(True)
         self.names.setInsertPolicy(QComboBox.InsertPolicy.NoInsert)
         self.names.setCompleter(None)  # type: ignore[arg-type]
-        self.names.setAccessibleName("Preset")
+        self.names.setAccessibleName("Preset of draft settings")
         if (field := self.names.lineEdit()) is not None:
             field.setPlaceholderText("Choose one, or type a name")
             field.returnPressed.connect(self._enter)
@@ -37,7 +37,9 @@ class PresetsBar(QWidget):
         self.names.currentTextChanged.connect(self._enable)
         self.save.clicked.connect(self._save)
         self.delete.clicked.connect(self._delete)
-        self.setLayout(column(label("Preset", "muted"), row(self.names, self.save, self.delete), spacing=2))
+        self.setLayout(
+            column(label("Preset of draft settings", "muted"), row(self.names, self.save, self.delete), spacing=2)
+        )
 
     def show_pair(self, info: EngineInfo | None, name: str = "") -> None:
         self._info, self._presets = info, {}
