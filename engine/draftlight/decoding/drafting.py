@@ -48,10 +48,11 @@ def grow(
         best = None
         for drafter, answers in draft.answers.items():
             guess = None
-            if drafter.free or budget.asks_model(count, reach, best.chance if best else 0.0):
-                began = clock()
+            if drafter.free:
                 guess = drafter.guess(text, rule, position + count, best)
-                if guess and not drafter.free:
+            elif budget.asks_model(count, reach, best.chance if best else 0.0):
+                began = clock()
+                if guess := drafter.guess(text, rule, position + count, best):
                     draft.model_seconds.append(clock() - began)
             answers.append(guess)
             if guess and not (best and _overrules(best, guess)):
@@ -116,6 +117,6 @@ class Drafting:
         for drafter in self._ready:
             answers = draft.answers.get(drafter, [])
             drafter.learn(answers, text, added)
-            for guess, token in zip(() if drafter.free else answers, text[-added:], strict=False):
+            for guess, token in () if drafter.free else zip(answers, text[-added:], strict=False):
                 if guess:
                     self._pair.pacer.observe_verdict(guess.token_id == token)

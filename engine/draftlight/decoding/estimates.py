@@ -10,7 +10,7 @@ import numpy as np
 from draftlight.trace.settings import MAX_DRAFT
 
 _COUNTS = np.arange(1, MAX_DRAFT + 2)
-_LESSONS_A_STEP = 24
+_LESSONS_A_STEP = 48
 """The first verdicts are learned from at once, and later ones so many at a time, which takes a tenth as long."""
 _SUREST = 6
 """In log odds."""
@@ -77,7 +77,7 @@ class Calibration:
     def __init__(self, prior: Sequence[float]) -> None:
         """`prior` holds a weight for each piece of evidence. The first piece is always 1."""
         self._weights = list(prior)
-        self._batch = 1.0
+        self._batch, self._identity = 1.0, np.eye(len(prior))
         self._evidence: list[float] = []
         self._verdicts: list[bool] = []
         self._spread = np.diag([0.3] + [0.03] * (len(prior) - 1))
@@ -98,6 +98,6 @@ class Calibration:
         chances = 1 / (1 + np.exp(-(seen @ self._weights).clip(-_SUREST, _SUREST)))
         # One step of Newton's method from the present weights, whose uncertainty is the spread.
         curvature = seen.T * np.maximum(chances * (1 - chances), 0.02) @ seen
-        spread = np.linalg.inv(np.linalg.inv(self._spread) + curvature)
+        spread = np.linalg.solve(self._identity + self._spread @ curvature, self._spread)
         self._weights = (spread @ ((verdicts - chances) @ seen) + self._weights).tolist()
         self._spread = spread + count * self._drift

@@ -112,10 +112,10 @@ class Budget:
     def asks_model(self, guesses: int, reach: float, lookup_chance: float) -> bool:
         """Whether to spend a step of the draft model on the next guess."""
         # Where lookup is wrong, the model may save the rest of the round. A replay of real replies gave the factor.
-        trusted = lookup_chance > min(self._pacer.model_acceptance, 0.5)
+        trusted = lookup_chance > 0.5 or lookup_chance > self._pacer.model_acceptance
         if trusted and 3 * reach * (1 - lookup_chance) < self._guess:
             return False
-        if guesses < max(self._owed, self._settings.draft_min):
+        if guesses < self._owed or guesses < self._settings.draft_min:
             return True
         if not self._auto and self._settings.draft_p_min is not None:
             return True
