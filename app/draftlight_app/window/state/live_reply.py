@@ -12,6 +12,8 @@ from draftlight_app.store import Recorder
 from draftlight_app.worker import Emit, Job, Worker
 
 _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.04, 0.25
+_STEP_TOKENS = 50
+"""About the most that are drawn at once. At a GPU's speed the longest pause would gather enough to stall the window."""
 _SHARE = 0.03
 """Of one core. The decoder's threads wait for each other, so time taken from one core is taken from all."""
 _READING = Progress("prompt", "Reading the prompt")
@@ -74,12 +76,14 @@ class LiveReply:
                 return
             show_wait()
             await asyncio.sleep(pause)
+            before = self.trace.figures.tokens
             if self._take():
                 show()
+            full_step = pause * _STEP_TOKENS / max(self.trace.figures.tokens - before, 1)
             # All that this thread did since the last look counts, painting too.
             now = time.thread_time()
             cost, used = 0.7 * cost + 0.3 * (now - used), now
-            pause = min(max(cost / _SHARE, _SHORTEST_PAUSE), _LONGEST_PAUSE)
+            pause = max(min(cost / _SHARE, full_step, _LONGEST_PAUSE), _SHORTEST_PAUSE)
         await asyncio.sleep(0.01)  # The last rounds are painted first: saving the reply takes as long again.
         self._take()
         with contextlib.suppress(CancelledError):
