@@ -47,12 +47,13 @@ def pair(files, server):
 
 
 @pytest.fixture
-def show(qtbot, library):
+def show(qtbot, qapp, library):
     def show(kind):
         qtbot.addWidget(widget := kind(library))
         widget.show()
         library.refresh()
         qtbot.waitUntil(lambda: library.stock is not None)
+        qapp.processEvents()  # Qt shows a new child of a visible widget by a queued call.
         return widget
 
     return show
