@@ -11,7 +11,7 @@ from draftlight.trace.settings import MAX_DRAFT
 
 _COUNTS = np.arange(1, MAX_DRAFT + 2)
 _LESSONS_A_STEP = 48
-"""The first verdicts are learned from at once, and later ones so many at a time, which takes a tenth as long."""
+"""The first verdicts are learned from at once, and later ones so many at a time, which is quicker."""
 _SUREST = 6
 """In log odds."""
 

@@ -12,7 +12,7 @@ _WIDENING_WARPS = 8
 
 
 def macros_for(matrix: Matrix, count: int, overlap: bool) -> nvrtc.Macros:
-    """The warps set the order of the sums, so they must not depend on `count`. All of this was tuned on an H100."""
+    """The warps set the order of the sums, so they must not depend on `count`. Only packed plans have been timed."""
     if isinstance(matrix, Packed):
         format, stack = matrix.format, 1 if count <= 8 else 2
         layout = {"BITS": format.bits, "ZERO": format.zero, "FACTORS": format.factors, "BFLOAT": 0, "STACK": stack}
