@@ -14,6 +14,7 @@ from draftlight.system.folders import folder
 from draftlight.system.validation import InvalidError, validated
 from draftlight.system.versioned import VersionedFile
 from draftlight.trace.events import (
+    Branch,
     Choice,
     Drafted,
     Event,
@@ -41,14 +42,16 @@ from draftlight.trace.json_format import (
     write_trace,
 )
 from draftlight.trace.record import Trace
-from draftlight.trace.settings import DRAFT_SETTINGS, MAX_DRAFT, Settings
+from draftlight.trace.settings import DRAFT_SETTINGS, MAX_DRAFT, MAX_WIDTH, Settings
 
 __version__ = "0.1.0"
 
 __all__ = [
     "DRAFT_SETTINGS",
     "MAX_DRAFT",
+    "MAX_WIDTH",
     "RUNNERS",
+    "Branch",
     "CancelledError",
     "Choice",
     "Drafted",

@@ -20,3 +20,5 @@ class EngineInfo:
     can_switch_thinking: bool = False
     has_tools: bool = False
     """The chat template describes tools to the model."""
+    checks_trees: bool = False
+    """Otherwise every draft is a chain, whatever its width is set to."""

@@ -5,7 +5,7 @@ import dataclasses
 from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
-from draftlight import DRAFT_SETTINGS, MAX_DRAFT, DraftlightError, Settings
+from draftlight import DRAFT_SETTINGS, MAX_DRAFT, MAX_WIDTH, DraftlightError, Settings
 from draftlight_app.worker import LoadRequest
 
 T = TypeVar("T")
@@ -63,7 +63,12 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "draft_max": {
         "type": _or("auto", _integer),
         "metavar": "N|auto",
-        "help": f"draft length: the most guesses in a round, up to {MAX_DRAFT}; 0 is plain",
+        "help": f"draft length: the most guesses in a row, up to {MAX_DRAFT}; 0 is plain",
+    },
+    "draft_width": {
+        "type": _or("auto", _integer),
+        "metavar": "N|auto",
+        "help": f"draft width: the most guesses for one place, up to {MAX_WIDTH}; 1 is a chain",
     },
     "draft_min": {"type": _integer, "metavar": "N", "help": "drop a shorter draft unchecked"},
     "draft_p_min": {

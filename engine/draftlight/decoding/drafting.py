@@ -7,7 +7,7 @@ from threading import Event as Flag
 from draftlight.decoding.drafters.protocol import Candidate, Drafter, Guesser
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.pacing import Budget
-from draftlight.runners.sampling import Rule
+from draftlight.runners.sampling import Constraint, Rule
 from draftlight.runners.tree import Tree
 from draftlight.trace.events import Event, Notice
 from draftlight.trace.settings import Settings
@@ -76,9 +76,9 @@ def _overrules(earlier: Candidate, later: Candidate) -> bool:
 class Drafting:
     """The drafting of one reply."""
 
-    def __init__(self, pair: LoadedPair, settings: Settings, cancel: Flag) -> None:
+    def __init__(self, pair: LoadedPair, settings: Settings, constraint: Constraint | None, cancel: Flag) -> None:
         self._pair, self._cancel = pair, cancel
-        self._rule = Rule.of(settings, drafting=True, limit=pair.target.vocab_size)
+        self._rule = Rule.of(settings, constraint, drafting=True, limit=pair.target.vocab_size)
         self._ready: list[Drafter] = []
         self._retired: set[Drafter] = set()
         self._probing = False

@@ -52,7 +52,7 @@ def proposals(draft: Draft, vocabulary: Vocabulary) -> tuple[Proposal, ...]:
 def guesses(proposed: Sequence[Proposal], path: Sequence[Judged]) -> tuple[Guess, ...]:
     """The proposals with their verdicts. Those after a guess that ended the reply are left out."""
     outcomes: list[tuple[Proposal, Verdict, float | None]] = [
-        (proposed[node], verdict, pick.guess_probability) for pick, node, verdict in path if node is not None
+        (proposed[node], verdict, pick.guess_probabilities[0]) for pick, node, verdict in path if node is not None
     ]
     if path[-1].verdict is Verdict.REJECTED:
         outcomes += [(later, Verdict.DISCARDED, None) for later in proposed[len(outcomes) :]]

@@ -67,7 +67,7 @@ def walk(tree: Tree, scores: Scores, leniency: float, end_ids: frozenset[int]) -
             yield Judged(pick, node, Verdict.ACCEPTED)
         elif _tolerable(pick, leniency) and end_ids.isdisjoint((guess, pick.token_id)):
             yield Judged(
-                pick._replace(token_id=guess, logprob=math.log(pick.guess_probability)), node, Verdict.TOLERATED
+                pick._replace(token_id=guess, logprob=math.log(pick.guess_probabilities[0])), node, Verdict.TOLERATED
             )
         else:
             yield Judged(pick, node, Verdict.REJECTED)  # The correction. The guesses after it are discarded.
@@ -76,4 +76,4 @@ def walk(tree: Tree, scores: Scores, leniency: float, end_ids: frozenset[int]) -
 
 
 def _tolerable(pick: Pick, leniency: float) -> bool:
-    return leniency > 0 and pick.guess_probability > (1 - leniency) * math.exp(pick.logprob)
+    return leniency > 0 and pick.guess_probabilities[0] > (1 - leniency) * math.exp(pick.logprob)

@@ -6,7 +6,7 @@ from threading import Event
 from typing import Protocol
 
 from draftlight.runners.sampling import Floats, Pick, Rule
-from draftlight.runners.tree import Tree
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.trace.events import Notice, OnProgress
 
 USABLE = 0.9
@@ -52,7 +52,7 @@ class RunnerOptions:
 
 class Scores(Protocol):
     def pick(self, node: int) -> Pick:
-        """The token that follows a node, or `ROOT`. The node's first child is the guess for it."""
+        """The token that follows a node, or `ROOT`. The node's children are the guesses for it."""
 
 
 class Runner(Protocol):
@@ -73,6 +73,8 @@ class Runner(Protocol):
     """What the user should know about how the runner started."""
     cannot_rewind: str | None
     """Why a rejected guess cannot be taken back cheaply, if so. Such a model decodes plain."""
+    branches: bool
+    """It takes any tree, and gives a node the bits that it would have in a chain. Otherwise it is given only chains."""
 
     def cached(self, tokens: Sequence[int]) -> int:
         """How many of the first tokens need not be computed again."""
@@ -80,10 +82,11 @@ class Runner(Protocol):
     def read(self, tokens: Sequence[int]) -> None:
         """Bring the cache up to these tokens, without computing logits."""
 
-    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> Scores:
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> Scores:
         """One pass over the text's last token and the tree, valid until the next call.
 
-        `position` is the place in the reply of the token that follows the text.
+        `position` is the place in the reply of the token that follows the text. Only the nodes from `first` on are
+        picked from, so a draft model that grows its tree need not compute the earlier ones again.
         """
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:
@@ -95,7 +98,7 @@ class Runner(Protocol):
     def close(self) -> None: ...
 
 
-def shared_prefix(first: Sequence[int], second: Sequence[int]) -> int:
+def shared_prefix(first: Sequence[object], second: Sequence[object]) -> int:
     """The number of leading tokens that two lists have in common."""
     size = min(len(first), len(second))
     # Slices compare far faster than a loop over tokens, and the lists usually part near their end.

@@ -5,18 +5,17 @@ only on (seed, i, token id). That is an exact sample, and two models that use th
 """
 
 import math
-from collections.abc import Iterable
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
-from typing import NamedTuple, Self
+from typing import NamedTuple, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from draftlight.runners.tree import Tree
 from draftlight.system.errors import DraftlightError
-from draftlight.trace.settings import Settings
+from draftlight.trace.settings import MAX_WIDTH, Settings
 
 Floats = NDArray[np.float32]
 Ids = NDArray[np.int64]
@@ -28,14 +27,27 @@ WEIGHT_OF_BEST = 2**40
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 STRIDE, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 _MASK = 2**64 - 1
+_LEAST_FLOAT = float(np.finfo(np.float32).min)
 _LUCKY = np.uint64(2**64 - 2**54)  # Below this hash, the noise is below `_USUAL_NOISE`.
 _USUAL_NOISE, _LEAST_NOISE = 6.94, -3.62
 NOT_FINITE = "The model gave scores that are not numbers. Its weights may be damaged: download it again."
 
 
+class Constraint(Protocol):
+    """What a reply may say. Like a runner, it is given the whole reply, and finds for itself what it has seen."""
+
+    def allowed(self, reply: Sequence[int]) -> NDArray[np.uint32] | None:
+        """The tokens that may come next, a bit for each, lowest first. None allows all."""
+
+    def forced(self, reply: Sequence[int]) -> int | None:
+        """The likely next token, if only one text can come next."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
-    """Applied in this order: penalty, temperature, top-k, top-p, min-p. Ties go to the lower token id."""
+    """Applied in this order: repetition, presence and frequency penalties, bias, constraint, temperature, top-k,
+    top-p, min-p. Ties go to the lower token id.
+    """
 
     seed: int = 0
     temperature: float = 0.0
@@ -43,14 +55,25 @@ class Rule:
     top_p: float = 1.0
     min_p: float = 0.0
     repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    frequency_penalty: float = 0.0
+    logit_bias: tuple[tuple[int, float], ...] = ()
+    constraint: Constraint | None = None
     top_choices: int = 0
     drafting: bool = False
-    """Also compute `Pick.confidence` and `Pick.margin`."""
+    """Also compute `Pick.confidence` and `Pick.runners_up`."""
     limit: int | None = None
     """Only ids below this may be picked: the other model of the pair, or the tokenizer, has no more."""
 
     @classmethod
-    def of(cls, settings: Settings, *, drafting: bool = False, limit: int | None = None) -> Self:
+    def of(
+        cls,
+        settings: Settings,
+        constraint: Constraint | None = None,
+        *,
+        drafting: bool = False,
+        limit: int | None = None,
+    ) -> Self:
         return cls(
             seed=settings.seed or 0,
             temperature=settings.temperature,
@@ -58,6 +81,10 @@ class Rule:
             top_p=settings.top_p,
             min_p=settings.min_p,
             repetition_penalty=settings.repetition_penalty,
+            presence_penalty=settings.presence_penalty,
+            frequency_penalty=settings.frequency_penalty,
+            logit_bias=tuple(dict(settings.logit_bias).items()),
+            constraint=constraint,
             top_choices=settings.top_choices,
             drafting=drafting,
             limit=limit,
@@ -68,16 +95,28 @@ class Rule:
         return self.temperature < GREEDY_BELOW
 
 
+class RunnerUp(NamedTuple):
+    token_id: int
+    logprob: float
+    gap: float
+    """How far its logit lay behind the pick's, noise included: it would take that much to change the pick."""
+
+
 class Pick(NamedTuple):
     token_id: int
     logprob: float
-    guess_probability: float = 0.0
+    guess_probabilities: tuple[float, ...] = ()
+    """Of the node's children."""
     top_choices: tuple[tuple[int, float], ...] = ()
     """(token id, probability), likeliest first."""
     confidence: float = 0.0
     """The top probability among the ten best tokens, before temperature and noise."""
-    margin: float = 0.0
-    """How far the token's logit led the runner-up's, noise included: it would take that much to change the pick."""
+    runners_up: tuple[RunnerUp, ...] = ()
+    """The next best under the same noise, best first: `MAX_WIDTH - 1` at most."""
+
+    @property
+    def margin(self) -> float:
+        return self.runners_up[0].gap if self.runners_up else math.inf
 
 
 def position_key(seed: int, position: int) -> int:
@@ -110,7 +149,7 @@ def noise(key: int, ids: Ids) -> NDArray[np.float64]:
 
 
 class HostScores(NamedTuple):
-    """A pass's logits in main memory: a row for the text, then one for each node. A row is picked from when asked."""
+    """A pass's logits in main memory: the last row is the last node's. A row is picked from when asked."""
 
     logits: Floats
     text: list[int]
@@ -119,44 +158,47 @@ class HostScores(NamedTuple):
     position: int
 
     def pick(self, node: int) -> Pick:
-        path, children = self.tree.path(node), self.tree.children(node)
-        guess = self.tree.tokens[children[0]] if children else None
-        return pick(self.logits[node + 1], self.rule, chain(self.text, path), self.position + len(path), guess)
+        tree = self.tree
+        path, guesses = tree.path(node), [tree.tokens[child] for child in tree.children(node)]
+        row = self.logits[node - len(tree.tokens)]
+        return pick(row, self.rule, self.text + path, self.position + len(path), guesses)
 
 
-def pick(logits: Floats, rule: Rule, before: Iterable[int], position: int, guess: int | None = None) -> Pick:
+def pick(logits: Floats, rule: Rule, before: Sequence[int], position: int, guesses: Sequence[int] = ()) -> Pick:
     """The token for reply position `position`, which follows the tokens `before`. `pick.cu` computes the same."""
-    logits = logits[: rule.limit]
-    ids = _all_ids(len(logits))
-    if rule.repetition_penalty != 1:
-        logits = _penalise(logits, before, rule.repetition_penalty)
-    best = int(logits.argmax())
+    logits = _adjust(logits[: rule.limit], rule, before, position)
+    ids, best = _all_ids(len(logits)), int(logits.argmax())
     if not math.isfinite(logits[best]):
         raise DraftlightError(NOT_FINITE)
-    scaled = logits - logits[best]
-    confidence = margin = 0.0
+    scaled, confidence = logits - logits[best], 0.0
+    ranked, scores = [best], [0.0]
     if rule.drafting:
-        leaders = scaled[_largest(scaled, CONFIDENCE_AMONG)]
-        confidence = 1 / float(np.exp(leaders).sum())
-        margin = -float(leaders[1]) if len(leaders) > 1 else math.inf
+        leaders = _largest(scaled, CONFIDENCE_AMONG)
+        confidence = 1 / float(np.exp(scaled[leaders]).sum())
+        ranked, scores = leaders[:MAX_WIDTH].tolist(), scaled[leaders].tolist()
     if not rule.greedy:
         scaled, ids = _filter(scaled * np.float32(1 / rule.temperature), ids, rule)
-        best, lead = _noisy_argmax(scaled, ids, position_key(rule.seed, position))
-        margin = lead * rule.temperature
-    log_total = math.log(np.exp(scaled).sum())
+        ranked, scores = _noisy_best(scaled, ids, position_key(rule.seed, position), MAX_WIDTH if rule.drafting else 1)
+    log_total, unit = math.log(np.exp(scaled).sum()), 1.0 if rule.greedy else rule.temperature
 
-    def probability(column: int) -> float:
-        return math.exp(float(scaled[column]) - log_total)
+    def logprob(column: int) -> float:
+        return float(scaled[column]) - log_total
 
-    column = len(ids) if guess is None else int(ids.searchsorted(guess))
+    def probability(token: int) -> float:
+        column = int(ids.searchsorted(token))
+        return math.exp(logprob(column)) if column < len(ids) and ids[column] == token else 0.0
+
     likeliest = _largest(scaled, rule.top_choices).tolist() if rule.top_choices else []
     return Pick(
-        int(ids[best]),
-        float(scaled[best]) - log_total,
-        probability(column) if column < len(ids) and ids[column] == guess else 0.0,
-        tuple((int(ids[column]), probability(column)) for column in likeliest),
+        int(ids[ranked[0]]),
+        logprob(ranked[0]),
+        tuple(map(probability, guesses)),
+        tuple((int(ids[column]), math.exp(logprob(column))) for column in likeliest),
         confidence,
-        margin,
+        tuple(
+            RunnerUp(int(ids[column]), logprob(column), (scores[0] - score) * unit)
+            for column, score in zip(ranked[1:], scores[1:], strict=False)
+        ),
     )
 
 
@@ -167,19 +209,30 @@ def _all_ids(count: int) -> Ids:
     return _IDS[:count] if count <= len(_IDS) else np.arange(count, dtype=np.int64)
 
 
-def _penalise(logits: Floats, before: Iterable[int], penalty: float) -> Floats:
-    columns = np.fromiter(set(before), np.int64)
-    columns = columns[columns < len(logits)]
-    logits = logits.copy()
-    values = logits[columns]
-    logits[columns] = np.where(values > 0, values / np.float32(penalty), values * np.float32(penalty))
+def _adjust(logits: Floats, rule: Rule, before: Sequence[int], position: int) -> Floats:
+    """The steps before the temperature. The reply is the last `position` tokens of `before`."""
+    counted = rule.presence_penalty or rule.frequency_penalty
+    if not (rule.repetition_penalty != 1 or counted or rule.logit_bias or rule.constraint):
+        return logits
+    logits, reply, size = logits.copy(), before[len(before) - position :], len(logits)
+    if (penalty := np.float32(rule.repetition_penalty)) != 1:
+        columns = np.fromiter((token for token in set(before) if token < size), np.int64)
+        logits[columns] = np.where(logits[columns] > 0, logits[columns] / penalty, logits[columns] * penalty)
+    if counted:
+        columns, counts = np.unique(np.array([token for token in reply if token < size], np.int64), return_counts=True)
+        logits[columns] -= np.float32(rule.presence_penalty) + np.float32(rule.frequency_penalty) * counts.astype("f4")
+    for token, bias in rule.logit_bias:
+        if token < size:
+            logits[token] += np.float32(bias)
+    if rule.constraint and (allowed := rule.constraint.allowed(reply)) is not None:
+        logits[np.unpackbits(allowed.view(np.uint8), count=size, bitorder="little") == 0] = -np.inf
     return logits
 
 
-def _largest(scaled: Floats, count: int) -> Ids:
-    """The columns of the `count` largest values, largest first. The maximum is 0."""
+def _largest(scaled: NDArray[np.floating], count: int) -> Ids:
+    """The columns of the `count` largest finite values, largest first. The maximum is 0."""
     # Few tokens come near the best one, and a comparison costs far less than a partition of them all.
-    for floor in (-8.0, -16.0, -32.0, -math.inf):
+    for floor in (-8.0, -16.0, -32.0, _LEAST_FLOAT):
         columns = np.flatnonzero(scaled >= floor)
         if len(columns) >= count:
             break
@@ -214,13 +267,12 @@ def _lucky_among_all(key: int, count: int) -> Ids:
     return np.flatnonzero(_hashes(key, _all_ids(count)) >= _LUCKY)
 
 
-def _noisy_argmax(scaled: Floats, ids: Ids, key: int) -> tuple[int, float]:
-    """The winning column, and its lead over the next."""
+def _noisy_best(scaled: Floats, ids: Ids, key: int, count: int) -> tuple[list[int], list[float]]:
+    """The winning column and the next best among those that could have won, with their scores."""
     # The best logit scores at least `_LEAST_NOISE`, so a token far below it wins only with a lucky hash.
     possible = scaled >= _LEAST_NOISE - _USUAL_NOISE
     possible[_lucky_among_all(key, len(ids)) if ids[-1] == len(ids) - 1 else _hashes(key, ids) >= _LUCKY] = True
     columns = np.flatnonzero(possible)
     scores = scaled[columns] + noise(key, ids[columns])
-    winner = int(scores.argmax())
-    top, scores[winner] = float(scores[winner]), -math.inf
-    return int(columns[winner]), top - float(scores.max())
+    order = _largest(scores - scores.max(), count) if count > 1 else scores.argmax(0, keepdims=True)
+    return columns[order].tolist(), scores[order].tolist()

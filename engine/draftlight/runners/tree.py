@@ -23,15 +23,21 @@ class Tree(NamedTuple):
 
     def path(self, node: int) -> list[int]:
         """The tokens from the text to this node."""
-        return [] if node == ROOT else [*self.path(self.parents[node]), self.tokens[node]]
+        return [self.tokens[one] for one in self.lineage(node)]
+
+    def lineage(self, node: int) -> list[int]:
+        """The nodes from the text to this one."""
+        return [] if node == ROOT else [*self.lineage(self.parents[node]), node]
+
+    @property
+    def is_chain(self) -> bool:
+        return list(self.parents) == list(range(ROOT, len(self.tokens) - 1))
 
     def after(self, text: list[int]) -> list[int]:
         """Text and guesses as one list, for a runner that checks only chains."""
-        if not self.tokens:
-            return text
-        if list(self.parents) != list(range(ROOT, len(self.tokens) - 1)):
+        if not self.is_chain:
             raise ValueError("This runner checks only chains of guesses.")
-        return [*text, *self.tokens]
+        return [*text, *self.tokens] if self.tokens else text
 
 
 NO_GUESSES = Tree()

@@ -10,6 +10,8 @@ from enum import StrEnum
 
 from draftlight.trace.settings import Settings
 
+GRAMMAR = "grammar"
+
 
 class Verdict(StrEnum):
     ACCEPTED = "accepted"
@@ -70,6 +72,13 @@ class Proposal:
     """What the threshold is compared with. Like `draft_probability`, None for a lookup guess."""
     top_choices: tuple[Choice, ...] = ()
     """The draft model's likeliest tokens."""
+    drafter: str | None = None
+    """Names a drafter that `source` has no word for. `grammar`, with the source `lookup`, is a constraint's."""
+
+    @property
+    def forced(self) -> bool:
+        """A constraint left only this way to go on."""
+        return self.drafter == GRAMMAR
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -77,6 +86,16 @@ class Guess(Proposal):
     verdict: Verdict
     target_probability: float | None = None
     """None for a discarded guess, which the target never judges."""
+    side: bool = False
+    """It won from a side branch. The first choice that it beat is among the round's `branches`."""
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class Branch(Guess):
+    """A guess off the walked chain: rejected if the walk came to its place, else discarded."""
+
+    parent: int
+    """The guess that it follows, as an index into the round's `guesses + branches`. -1 is the text before the round."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -102,6 +121,7 @@ class Span:
 @dataclass(frozen=True, slots=True)
 class Drafted:
     guesses: tuple[Proposal, ...]
+    """The chain of first choices."""
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
@@ -117,10 +137,14 @@ class Round:
     tokens: tuple[Token, ...]
     spans: tuple[Span, ...]
     guesses: tuple[Guess, ...] = ()
+    """The chain that was walked, and after a rejected guess the first choices that followed it."""
+    branches: tuple[Branch, ...] = ()
+    """The other guesses that the pass checked. A parent comes before its children, and siblings by rank."""
     settings: Settings
     """The settings really used: the seed is filled in, and so is what automatic pacing chose."""
     auto_length: bool = False
     auto_threshold: bool = False
+    auto_width: bool = False
     draft_seconds: float = 0.0
     check_seconds: float = 0.0
     seconds: float = 0.0

@@ -32,6 +32,10 @@ class Figures:
     drafted_at: list[int] = field(default_factory=list)
     accepted_at: list[int] = field(default_factory=list)
     """By position in the draft."""
+    branched: int = 0
+    """Guesses off the walked chains. The counts above leave them out."""
+    side_wins: int = 0
+    """Of the accepted guesses, those that won from a side branch."""
 
     def add(self, event: Event) -> None:
         if isinstance(event, Round) and event.tokens:
@@ -50,7 +54,9 @@ class Figures:
         self.seconds += round_.seconds
         cost = self.plain_cost(round_)
         self.plain_seconds = None if cost is None or self.plain_seconds is None else self.plain_seconds + cost
+        self.branched += len(round_.branches)
         for place, guess in enumerate(round_.guesses):
+            self.side_wins += guess.side
             if place == len(self.drafted_at):
                 self.drafted_at.append(0)
                 self.accepted_at.append(0)

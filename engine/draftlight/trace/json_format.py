@@ -14,7 +14,7 @@ from msgspec.structs import asdict
 from draftlight.system.errors import DraftlightError
 from draftlight.system.files import replace_file
 from draftlight.system.validation import InvalidError, validated
-from draftlight.trace.events import Choice, Finished, Guess, Notice, Reason, Round, Source, Span, Token, Verdict
+from draftlight.trace.events import Branch, Choice, Finished, Guess, Notice, Reason, Round, Source, Span, Token, Verdict
 from draftlight.trace.record import Trace
 from draftlight.trace.settings import MAX_DRAFT, MAX_TOP_CHOICES, Settings
 
@@ -35,6 +35,7 @@ _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Share = Annotated[float, Meta(ge=0, le=1.001, description="a number from 0 to 1")]
 _Top = Annotated[list[tuple[_Whole, _Text, _Share]], Meta(max_length=MAX_TOP_CHOICES)]
 _NAMES = {"token_id": "id", "top_choices": "top", "draft_probability": "q", "target_probability": "p"}
+_ONLY_IF_SET = {"drafter", "side", "auto_width", "branches"}
 
 
 class _Token(Struct, rename=_NAMES):
@@ -53,6 +54,12 @@ class _Guess(Struct, rename=_NAMES, kw_only=True):
     target_probability: _Share | None = None
     confidence: _Share | None = None
     top_choices: _Top
+    drafter: _Text | None = None
+    side: bool = False
+
+
+class _Branch(_Guess, rename=_NAMES, kw_only=True):
+    parent: Annotated[int, Meta(ge=-1)]
 
 
 class _Round(Struct):
@@ -67,6 +74,8 @@ class _Round(Struct):
     check_seconds: _Seconds
     seconds: _Seconds
     plain_seconds: _Seconds | None = None
+    auto_width: bool = False
+    branches: Annotated[tuple[_Branch, ...], Meta(max_length=MAX_DRAFT)] = ()
 
 
 class _Finished(Struct):
@@ -98,7 +107,8 @@ class _Trace(Struct):
 
 
 def settings_to_json(settings: Settings) -> Json:
-    return {name: getattr(settings, name) for name in _SETTINGS} | {"stop": list(settings.stop)}
+    lists = {"stop": list(settings.stop), "logit_bias": [list(pair) for pair in dict(settings.logit_bias).items()]}
+    return {name: getattr(settings, name) for name in _SETTINGS} | lists
 
 
 def settings_from_json(data: object, base: Settings | None = None) -> Settings:
@@ -114,14 +124,14 @@ def round_to_json(round_: Round, base: Settings | None = None) -> Json:
     settings = settings_to_json(round_.settings)
     if base is not None:
         settings = {name: settings[name] for name in _SETTINGS if getattr(round_.settings, name) != getattr(base, name)}
+    branches = {"branches": [_written(branch, _Branch) for branch in round_.branches]} if round_.branches else {}
     return _written(round_, _Round) | {
         "tokens": [
             _written(token, _Token) | {"logprob": max(token.logprob, _LEAST_LOGPROB)} for token in round_.tokens
         ],
         "spans": [[span.text, span.position, span.thought] for span in round_.spans],
-        "guesses": [
-            _written(g, _Guess) | {"source": g.source.value, "verdict": g.verdict.value} for g in round_.guesses
-        ],
+        "guesses": [_written(guess, _Guess) for guess in round_.guesses],
+        **branches,
         "settings": settings,
     }
 
@@ -132,6 +142,7 @@ def round_from_json(data: object, base: Settings | None = None) -> Round:
         "tokens": tuple(Token(**_with_choices(token)) for token in read.tokens),
         "spans": tuple(Span(*span) for span in read.spans),
         "guesses": tuple(Guess(**_with_choices(guess)) for guess in read.guesses),
+        "branches": tuple(Branch(**_with_choices(branch)) for branch in read.branches),
         "settings": settings_from_json(read.settings, base),
     }
     round_ = Round(**_timed(read) | inner)
@@ -241,12 +252,18 @@ def _check_round(round_: Round) -> None:
     for guess, token, verdict in zip(round_.guesses, round_.tokens, verdicts, strict=False):
         if verdict != "d" and (guess.token_id == token.token_id) != (verdict == "k"):
             raise DraftlightError(f"guess {guess.token_id} cannot be {guess.verdict} for token {token.token_id}.")
+    for number, branch in enumerate(round_.branches, len(round_.guesses)):
+        if branch.parent >= number or branch.verdict not in (Verdict.REJECTED, Verdict.DISCARDED):
+            raise DraftlightError("a branch must follow an earlier guess, and be rejected or discarded.")
     if any(span.position >= round_.position + len(round_.tokens) for span in round_.spans):
         raise DraftlightError("a span belongs to a token that the reply does not have yet.")
 
 
 def _written(record: Token | Guess | Round, kind: type[Struct]) -> Json:
-    fields = {_NAMES.get(name, name): getattr(record, name) for name in kind.__struct_fields__}
+    names = (name for name in kind.__struct_fields__ if name not in _ONLY_IF_SET or getattr(record, name))
+    fields = {_NAMES.get(name, name): getattr(record, name) for name in names}
+    if isinstance(record, Guess):
+        fields |= {"source": record.source.value, "verdict": record.verdict.value}
     if "top" in fields:
         fields["top"] = [[choice.token_id, choice.text, choice.probability] for choice in fields["top"]]
     return fields

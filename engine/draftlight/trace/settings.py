@@ -1,21 +1,26 @@
 """What a caller can set for one reply."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Integral, Real
+from typing import Any, cast
 
 from draftlight.system.errors import DraftlightError
 
 MAX_DRAFT = 32
+"""Guesses in a round, over all its branches."""
+MAX_WIDTH = 8
 MAX_TOP_CHOICES = 20
 MAX_STOPS, MAX_STOP_LENGTH = 64, 1000
-DRAFT_SETTINGS = ("draft_max", "draft_min", "draft_p_min", "lookup", "leniency")
+MAX_BIASES = 1024
+DRAFT_SETTINGS = ("draft_max", "draft_min", "draft_p_min", "lookup", "leniency", "draft_width")
 """The settings that take effect in the middle of a reply."""
 
 _WHOLE = {
     "draft_max": (0, MAX_DRAFT),
     "draft_min": (0, MAX_DRAFT),
+    "draft_width": (1, MAX_WIDTH),
     "top_k": (0, math.inf),
     "seed": (0, 2**64 - 1),
     "max_tokens": (1, math.inf),
@@ -28,14 +33,18 @@ _REAL = {
     "top_p": (0, 1),
     "min_p": (0, 1),
     "repetition_penalty": (0.01, 100),
+    "presence_penalty": (-2, 2),
+    "frequency_penalty": (-2, 2),
 }
-_OPTIONAL = {"draft_max", "draft_p_min", "seed", "max_tokens", "thinking"}
+_OPTIONAL = {"draft_max", "draft_width", "draft_p_min", "seed", "max_tokens", "thinking"}
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
     draft_max: int | None = None
-    """The most guesses in a round. 0 is plain decoding, None is automatic."""
+    """The most guesses in a row: a draft's depth. 0 is plain decoding, None is automatic."""
+    draft_width: int | None = None
+    """The most guesses for one place. 1 is a chain. None is automatic, or a chain if length and threshold are fixed."""
     draft_min: int = 0
     """A shorter draft is dropped, unchecked and uncounted."""
     draft_p_min: float | None = None
@@ -49,6 +58,12 @@ class Settings:
     top_p: float = 1.0
     min_p: float = 0.0
     repetition_penalty: float = 1.0
+    presence_penalty: float = 0.0
+    """Taken off the logit of each token that the reply holds."""
+    frequency_penalty: float = 0.0
+    """Taken off once for each time that the reply holds the token."""
+    logit_bias: Mapping[int, float] | Sequence[tuple[int, float]] = ()
+    """Added to the logits of these token ids. It is kept as sorted pairs."""
     seed: int | None = None
     """None draws a fresh one."""
     max_tokens: int | None = None
@@ -65,7 +80,7 @@ class Settings:
             if value is None and name in _OPTIONAL:
                 continue
             kind, noun = (Integral, "a whole number") if name in _WHOLE else (Real, "a number")
-            if isinstance(value, bool) or not isinstance(value, kind) or not low <= getattr(self, name) <= high:
+            if not _within(value, kind, low, high):
                 span = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
                 raise DraftlightError(f"{name} must be {noun} {span}, not {value!r}.")
             object.__setattr__(self, name, (int if name in _WHOLE else float)(getattr(self, name)))
@@ -79,6 +94,26 @@ class Settings:
                 "dropped. Lower draft_min."
             )
         object.__setattr__(self, "stop", _stop_strings(self.stop))
+        object.__setattr__(self, "logit_bias", _biases(self.logit_bias))
+
+
+def _biases(given: Any) -> tuple[tuple[int, float], ...]:
+    try:
+        biases = dict(given)
+    except (TypeError, ValueError):
+        raise DraftlightError(f"logit_bias must map token ids to numbers, not be {given!r}.") from None
+    if len(biases) > MAX_BIASES:
+        raise DraftlightError(f"logit_bias takes at most {MAX_BIASES} tokens, not {len(biases)}.")
+    for token, bias in biases.items():
+        if not (_within(token, Integral, 0, 2**31 - 1) and _within(bias, Real, -100, 100)):
+            raise DraftlightError(
+                f"logit_bias maps a token id to a number from -100 to 100, not {token!r} to {bias!r}."
+            )
+    return tuple(sorted((int(token), float(bias)) for token, bias in biases.items()))
+
+
+def _within(value: Any, kind: type, low: float, high: float) -> bool:
+    return isinstance(value, kind) and not isinstance(value, bool) and bool(low <= cast(float, value) <= high)
 
 
 def _stop_strings(stop: object) -> tuple[str, ...]:

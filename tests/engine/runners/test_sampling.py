@@ -38,10 +38,10 @@ def test_the_pick_is_the_noisy_argmax_of_what_transformers_would_sample_from(spr
     logits = rng.normal(0, spread, 3000).astype(np.float32)
     before, guess = [int(logits.argmax()), 5, 5, 77], int(np.argsort(logits)[-2])
     expected = by_transformers(logits, rule, before)
-    pick = sampling.pick(logits, rule, before, position, guess)
+    pick = sampling.pick(logits, rule, before, position, [guess])
     assert pick.token_id == np.argmax(expected + noise(position_key(rule.seed, position), np.arange(3000)))
     assert pick.logprob == pytest.approx(expected[pick.token_id], abs=1e-3)
-    assert pick.guess_probability == pytest.approx(np.exp(expected[guess]), abs=1e-4)
+    assert pick.guess_probabilities[0] == pytest.approx(np.exp(expected[guess]), abs=1e-4)
     assert [token for token, _ in pick.top_choices] == [n for n in np.argsort(-expected)[:5] if expected[n] > -np.inf]
 
 

@@ -14,7 +14,7 @@ from draftlight.decoding.timing import measure_draft, measure_target
 from draftlight.engine import Engine
 from draftlight.info import EngineInfo
 from draftlight.runners.protocol import Runner, Scores
-from draftlight.runners.sampling import Pick, Rule
+from draftlight.runners.sampling import Pick, Rule, RunnerUp
 from draftlight.runners.tree import Tree
 
 ACCEPTANCE = 0.8
@@ -36,7 +36,9 @@ class _ScriptedScores(NamedTuple):
     def pick(self, node: int) -> Pick:
         # The draft is as sure as it is right, and gives no hint of where it errs.
         token = self.script[self.position + node + 1]
-        return self.real.pick(node)._replace(token_id=token, confidence=ACCEPTANCE, margin=1.0)
+        return self.real.pick(node)._replace(
+            token_id=token, confidence=ACCEPTANCE, runners_up=(RunnerUp(token, 0.0, 1.0),)
+        )
 
 
 class _ScriptedRunner:

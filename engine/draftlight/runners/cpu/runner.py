@@ -15,7 +15,7 @@ from draftlight.runners.cpu.team import Serve, shared_team
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
 from draftlight.runners.sampling import Floats, HostScores, Rule
-from draftlight.runners.tree import Tree
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError
 from draftlight.system.machine import usable_cores
 
@@ -23,6 +23,7 @@ from draftlight.system.machine import usable_cores
 class CpuRunner:
     name = "cpu"
     cannot_rewind: str | None = None
+    branches = False
 
     def __init__(self, model: Model, options: RunnerOptions, kernels: Serve) -> None:
         self._description = model.description
@@ -46,7 +47,7 @@ class CpuRunner:
         if (start := self.cached(tokens)) < len(tokens):
             self._compute(tokens, start, 0)
 
-    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> HostScores:
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> HostScores:
         return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:

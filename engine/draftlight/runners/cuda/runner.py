@@ -18,7 +18,7 @@ from draftlight.runners.cuda.weights import load_weights
 from draftlight.runners.protocol import USABLE, MemoryPlan, RunnerOptions, Scores, shared_prefix
 from draftlight.runners.sampling import Floats, HostScores, Rule
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release, trim
-from draftlight.runners.tree import Tree
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError, check_cancel
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import Notice, Progress
@@ -29,6 +29,7 @@ class CudaRunner:
 
     name = "cuda"
     cannot_rewind: str | None = None
+    branches = False
 
     def __init__(
         self, model: Model, options: RunnerOptions, *, nvrtc: bool | None = None, triton: bool | None = None
@@ -133,7 +134,7 @@ class CudaRunner:
         if self.cached(tokens) < len(tokens):
             self._advance(tokens, 0)
 
-    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> Scores:
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> Scores:
         tokens, last, picker = tree.after(text), len(tree.tokens) + 1, self.passes.picker
         if picker is None or last > MOST_ROWS:
             return HostScores(self.logits(tokens, last), text, tree, rule, position)

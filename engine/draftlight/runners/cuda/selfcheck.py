@@ -105,7 +105,12 @@ def require_same_pick(found: Pick, expected: Pick) -> None:
     """Rounding may flip a tie of the noise, or move the last of a long tail across top-p's cut."""
 
     def numbers(pick: Pick) -> list[float]:
-        return [math.exp(pick.logprob), pick.guess_probability, pick.confidence, *dict(pick.top_choices).values()]
+        return [
+            math.exp(pick.logprob),
+            sum(pick.guess_probabilities),
+            pick.confidence,
+            *dict(pick.top_choices).values(),
+        ]
 
     if found.token_id != expected.token_id:
         if not expected.margin < 1e-4:

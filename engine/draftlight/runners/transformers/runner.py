@@ -12,7 +12,7 @@ from draftlight.runners.torch_memory import first_line, is_out_of_memory, releas
 from draftlight.runners.transformers.cache import TokenCache
 from draftlight.runners.transformers.loading import load_model, quiet
 from draftlight.runners.transformers.placement import describe
-from draftlight.runners.tree import Tree
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.trace.events import Notice
 
@@ -22,6 +22,7 @@ _STEP_COST = 16
 
 class TransformersRunner:
     name = "transformers"
+    branches = False
 
     def __init__(self, checkpoint: Checkpoint, options: RunnerOptions) -> None:
         self.context = min(options.context, checkpoint.max_context)
@@ -79,8 +80,8 @@ class TransformersRunner:
         if self._caching and self.cached(tokens) < len(tokens):
             self._advance(tokens, 0).cpu()  # Waits for a GPU, or progress and Stop would run ahead of the work.
 
-    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> HostScores:
-        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> HostScores:
+        return HostScores(self.logits(tree.after(text), len(tree.tokens) - first), text, tree, rule, position)
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:
         early = self._rotary_switch - (len(tokens) - last)

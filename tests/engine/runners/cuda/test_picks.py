@@ -34,7 +34,7 @@ RULES = st.builds(
 def assert_same(found, expected):
     assert found.token_id == expected.token_id
     assert found.logprob == pytest.approx(expected.logprob, abs=1e-4)
-    assert found.guess_probability == pytest.approx(expected.guess_probability, rel=1e-3, abs=1e-30)
+    assert sum(found.guess_probabilities) == pytest.approx(sum(expected.guess_probabilities), rel=1e-3, abs=1e-30)
     assert dict(found.top_choices) == pytest.approx(dict(expected.top_choices), rel=1e-3, abs=1e-30)
     assert [token for token, _ in found.top_choices] == [token for token, _ in expected.top_choices]
     assert found.confidence == pytest.approx(expected.confidence, rel=1e-4)

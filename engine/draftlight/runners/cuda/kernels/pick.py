@@ -8,7 +8,7 @@ from torch import Tensor
 
 from draftlight.runners.cuda.kernels import nvrtc
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.sampling import NOT_FINITE, Pick, Rule
+from draftlight.runners.sampling import NOT_FINITE, Pick, Rule, RunnerUp
 from draftlight.system.errors import DraftlightError
 from draftlight.trace.settings import MAX_DRAFT, MAX_TOP_CHOICES
 
@@ -33,7 +33,13 @@ class DeviceScores(NamedTuple):
         if token < 0:
             raise DraftlightError(NOT_FINITE)
         top = zip(rest[2 : 2 + min(choices, self.rule.top_choices)], rest[2 + MAX_TOP_CHOICES :], strict=False)
-        return Pick(token, logprob, guess_probability, tuple(top), *(rest[:2] if self.rule.drafting else ()))
+        return Pick(
+            token,
+            logprob,
+            (guess_probability,),
+            tuple(top),
+            *((rest[0], (RunnerUp(token, 0.0, rest[1]),)) if self.rule.drafting else ()),
+        )
 
 
 class Picker:
