@@ -57,7 +57,8 @@ if importlib.util.find_spec("cuda") and importlib.util.find_spec("cuda.bindings"
 # chardet's compiled modules share a library whose name changes with each release.
 hidden += [path.name.partition(".")[0] for path in importlib.metadata.files("chardet") if "__mypyc" in path.name]
 # What tests and linters bring into the environment, and libraries would pick up.
-excluded = ["_pytest", "docx", "hypothesis", "mypy", "openai", "pytest", "scipy", "tkinter"]
+excluded = ["_pytest", "docx", "hypothesis", "mypy", "pytest", "scipy", "tkinter"]
+excluded += ["anthropic", "langchain_core", "langchain_openai", "openai", "tiktoken"]
 if not (torch.version.cuda and importlib.util.find_spec("triton")):
     excluded.append("triton")
 else:
