@@ -21,7 +21,7 @@ COMMANDS = {
     "ask": "answer one prompt in the terminal",
     "bench": "measure plain and speculative decoding side by side",
     "tune": "find and save the fastest draft settings for a pair",
-    "serve": "run a local OpenAI-compatible server",
+    "serve": "serve the pair to other programs, through OpenAI's and Anthropic's APIs",
     "models": "list, download, check and remove models",
     "chats": "list, search, export and import chats",
     "doctor": "describe this machine and how Draftlight runs on it",

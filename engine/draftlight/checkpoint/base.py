@@ -3,6 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from draftlight.checkpoint.description import Description, Model
 from draftlight.checkpoint.families import describe, max_context
 from draftlight.checkpoint.tensors import Tensor, fingerprint
 from draftlight.system.errors import DraftlightError, UnsupportedError
+from draftlight.trace.events import Notice
 
 
 class UnusableError(DraftlightError):
@@ -19,6 +21,17 @@ class UnusableError(DraftlightError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"{name} cannot be used: {reason}.")
         self.reason = reason
+
+
+@dataclass(frozen=True)
+class ChatDefaults:
+    """What a model's maker put around every chat, outside the template."""
+
+    system: str = ""
+    """For a chat that does not begin with a system message."""
+    messages: tuple[Mapping[str, str], ...] = ()
+    """Examples, each with a role and a content, that come before the chat's own turns."""
+    stop: tuple[str, ...] = ()
 
 
 class Checkpoint(ABC):
@@ -33,6 +46,9 @@ class Checkpoint(ABC):
     """The maker's advice, by the names of `Settings`."""
     has_template: bool
     """It has a chat template, so it was made for chat."""
+    chat_defaults = ChatDefaults()
+    unused: tuple[str, ...] = ()
+    """The parts that Draftlight leaves out, each in words such as `its image reader`."""
 
     def __init__(self, name: str, config_values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """`name` is as the user gave it, `config_values` what `config.json` holds or would hold."""
@@ -45,6 +61,11 @@ class Checkpoint(ABC):
     def description(self) -> Description:
         """Raises `UnsupportedError`, with the reason, for a model that the tuned runners cannot express."""
         return describe(self.name, self.config_values, self.tensors)
+
+    @property
+    def notices(self) -> tuple[Notice, ...]:
+        parts = "; ".join(dict.fromkeys(self.unused))
+        return (Notice("model", f"These parts of the model are not used: {parts}."),) if parts else ()
 
     def model(self) -> Model:
         digest = fingerprint(self.files, self.config_values) if self.files else ""
