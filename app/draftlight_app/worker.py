@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import queue
 import threading
-from collections.abc import AsyncIterator, Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypedDict, TypeVar, Unpack
 
 import draftlight
 from draftlight import DraftlightError, Engine, EngineInfo, Event, Prompt, Settings, Tool
@@ -26,6 +26,18 @@ class LoadRequest:
     device: str | None = None
     draft_device: str | None = None
     threads: int | None = None
+
+
+class ReplyOptions(TypedDict, total=False):
+    """The keyword arguments of `Engine.events`."""
+
+    resume: Sequence[int]
+    tools: Sequence[Tool]
+    trim: bool
+    schema: Mapping[str, Any] | None
+    tool_choice: str | Mapping[str, Any]
+    parallel_calls: bool
+    continue_final_message: bool
 
 
 class Job(Generic[T]):
@@ -90,7 +102,7 @@ class Worker:
 
     @property
     def engine(self) -> Engine:
-        """For use inside a job. Only `count_tokens` may be called from another thread."""
+        """For use inside a job. Only `encode` and `count_tokens` may be called from another thread."""
         if self._engine is None:
             raise DraftlightError("No model is loaded. Choose one first.")
         return self._engine
@@ -139,18 +151,12 @@ class Worker:
         return self.submit(lambda _emit, _cancel: self._unload())
 
     def reply(
-        self,
-        prompt: Prompt,
-        settings: Settings | Callable[[], Settings],
-        *,
-        resume: Sequence[int] = (),
-        tools: Sequence[Tool] = (),
-        trim: bool = True,
+        self, prompt: Prompt, settings: Settings | Callable[[], Settings], **options: Unpack[ReplyOptions]
     ) -> Job[None]:
         """The arguments are those of `Engine.events`. A settings function is called on the worker's thread."""
 
         def work(emit: Emit, cancel: threading.Event) -> None:
-            for event in self.engine.events(prompt, settings, cancel, resume=resume, tools=tools, trim=trim):
+            for event in self.engine.events(prompt, settings, cancel, **options):
                 emit(event)
 
         return self.submit(work, "a reply")

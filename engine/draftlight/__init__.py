@@ -1,6 +1,9 @@
 """Speculative decoding that shows its work. Importing this package imports no torch, transformers or Numba."""
 
-from draftlight.chat.prompt import Prompt, Tool
+from draftlight.chat.calls.format import CallFormat, Tool, ToolCall
+from draftlight.chat.calls.reader import CallReader
+from draftlight.chat.output import check_output
+from draftlight.chat.prompt import Prompt
 from draftlight.decoding.survey import Survey
 from draftlight.engine import Engine
 from draftlight.info import EngineInfo
@@ -52,6 +55,8 @@ __all__ = [
     "MAX_WIDTH",
     "RUNNERS",
     "Branch",
+    "CallFormat",
+    "CallReader",
     "CancelledError",
     "Choice",
     "Drafted",
@@ -78,9 +83,11 @@ __all__ = [
     "Survey",
     "Token",
     "Tool",
+    "ToolCall",
     "Trace",
     "Verdict",
     "VersionedFile",
+    "check_output",
     "choose_runner",
     "cpu_runner_status",
     "folder",

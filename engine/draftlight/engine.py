@@ -1,12 +1,13 @@
 """A loaded model, ready to reply."""
 
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from os import PathLike
-from typing import Self
+from typing import Any, Self
 
+from draftlight.chat.output import ToolChoice
 from draftlight.chat.prompt import Encoded, Prompt, Prompter, Tool
 from draftlight.chat.text import ReplyText
 from draftlight.decoding import survey
@@ -49,6 +50,10 @@ class Engine:
         resume: Sequence[int] = (),
         tools: Sequence[Tool] = (),
         trim: bool = True,
+        schema: Mapping[str, Any] | None = None,
+        tool_choice: ToolChoice = "auto",
+        parallel_calls: bool = True,
+        continue_final_message: bool = False,
     ) -> Iterator[Event]:
         """All that happens during one reply, ending with `Finished`.
 
@@ -56,6 +61,9 @@ class Engine:
         `resume` holds the token ids of a stopped reply, which goes on as it would have if the seed is the same.
         With `trim=False`, a chat that does not fit raises `PromptTooLongError` and loses no turns.
         """
+        if schema is not None or tool_choice not in ("auto", "none") or continue_final_message:
+            raise DraftlightError("This engine cannot yet constrain or continue a reply.")
+        tools = () if tool_choice == "none" else tools
         steps = self._events(prompt, _steering(settings), cancel or threading.Event(), resume, tools, trim)
         while True:
             with self._turn():

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
+from draftlight.chat.calls.format import CallFormat
 from draftlight.trace.events import Notice
 
 
@@ -19,6 +20,8 @@ class EngineInfo:
     """The model maker's advice, by the names of `Settings`."""
     can_switch_thinking: bool = False
     has_tools: bool = False
-    """The chat template describes tools to the model."""
+    """The chat template describes tools to the model, and its calls can be read."""
+    call_format: CallFormat | None = field(default=None, repr=False)
+    """For `CallReader`."""
     checks_trees: bool = False
     """Otherwise every draft is a chain, whatever its width is set to."""

@@ -139,8 +139,8 @@ class Scripted:
         self.scripts = list(scripts) or ["Hello there, how can I help?"]
         self.tokens_per_second = tokens_per_second
         self.load_gate = load_gate
-        self.loads, self.prompts, self.settings = [], [], []
-        """What was asked for: each load's arguments, each reply's prompt, each round's settings."""
+        self.loads, self.prompts, self.options, self.settings = [], [], [], []
+        """What was asked for: each load's arguments, each reply's prompt and keywords, each round's settings."""
         self.closed = 0
         self._info = {"runner": "cpu", "description": "scripted"} | info
 
@@ -168,11 +168,15 @@ class Scripted:
     def count_tokens(self, prompt, **_options):
         return len(split(prompt)) if isinstance(prompt, str) else sum(len(split(m["content"])) for m in prompt)
 
-    def events(self, prompt, settings=None, cancel=None, *, resume=(), tools=(), trim=True):
+    def encode(self, prompt, **_options):
+        return [0] * self.count_tokens(prompt)
+
+    def events(self, prompt, settings=None, cancel=None, *, resume=(), trim=True, **options):
         cancel = cancel or threading.Event()
         current = settings if callable(settings) else lambda: settings or Settings()
         first, size = current(), self.count_tokens(prompt)
         self.prompts.append(prompt)
+        self.options.append(options)
         if (self.count_tokens(prompt[-1:]) if trim and not isinstance(prompt, str) else size) >= self.info.context:
             raise PromptTooLongError(f"The message takes {size} tokens, but the context holds {self.info.context}.")
         script = self.scripts.pop(0) if len(self.scripts) > 1 else self.scripts[0]

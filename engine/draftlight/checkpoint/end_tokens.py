@@ -6,7 +6,7 @@ from typing import Any
 from draftlight.system.errors import DraftlightError
 from draftlight.trace.settings import Settings
 
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty")
+_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
 
 
 def token_ids(values: Iterable[Any]) -> frozenset[int]:
