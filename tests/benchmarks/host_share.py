@@ -16,21 +16,21 @@ sys.path.insert(0, str(Path(__file__).parent.parent))
 
 from draftlight import Settings
 from draftlight.measure.synthetic.scripted import wrong_places
-from draftlight.runners.sampling import Pick
+from draftlight.runners.sampling import Pick, RunnerUp
 from support.puppet import puppet_engine
 
 TOKENS = 1000
 
 
 class Instant:
-    name, chunk, cannot_rewind, context, vocab_size = "instant", 2048, None, 10**6, 259
+    name, chunk, cannot_rewind, branches, context, vocab_size = "instant", 2048, None, True, 10**6, 259
     clock = time.perf_counter
 
     def __init__(self, script):
         choices = [tuple(((token + step) % 128, 0.8 * 0.1**step) for step in range(5)) for token in script]
-        self._picks = [Pick(top[0][0], -0.2, 0.8, top, 0.8, 1.0) for top in choices]
+        self._picks = [Pick(top[0][0], -0.2, (0.8,), top, 0.8, (RunnerUp(top[1][0], -2.5, 1.0),)) for top in choices]
 
-    def score(self, text, tree, rule, position):
+    def score(self, text, tree, rule, position, first=None):
         self._position = position + 1
         return self
 

@@ -119,13 +119,15 @@ def attention(qkv, description, counts):
     queries, keys = shape.heads * size, shape.kv_heads * size
     cache, out = KvCache(description, TILING, 2, 1024), aligned(len(qkv) * queries).reshape(len(qkv), -1)
     rotated, bias, start = aligned(qkv.size * 16), aligned(qkv.shape[1]), 0
+    lineages = aligned(len(qkv), np.int64)
+    text = {"tree_at": len(qkv), "lineages": address(lineages)}
     for count in counts:
         cache.reserve(start + count)
         sizes = (0, shape.kv_heads, shape.heads // shape.kv_heads, size, width, shape.window or 2**31, 0)
         source = (address(qkv[start:]), qkv.shape[1], queries, queries + keys, address(bias))
         step = Heads(*sizes, *source, 0, 0, 0, address(rotated), address(out[start:]), queries)
         fields = dict(zip(Pass._fields[-4:], cache.fields, strict=True))
-        execute([(layout.ROTATE, step), (layout.ATTEND, step)], count=count, start=start, **fields)
+        execute([(layout.ROTATE, step), (layout.ATTEND, step)], count=count, start=start, **fields | text)
         start += count
     return out
 

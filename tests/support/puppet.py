@@ -8,8 +8,9 @@ from draftlight.chat.vocabulary import Vocabulary
 from draftlight.decoding.drafters.model import ModelDrafter
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.timing import measure_draft, measure_target
-from draftlight.runners.protocol import shared_prefix
 from draftlight.runners.sampling import HostScores
+from draftlight.runners.slots import Slots
+from draftlight.runners.tree import NO_GUESSES, ROOT
 from support.tiny import END, byte_tokenizer
 
 PROMPT = "#"
@@ -26,33 +27,40 @@ class Clock:
 class Puppet:
     name, description, chunk, cannot_rewind = "puppet", "", 16, None
 
-    def __init__(self, row, *, cost=lambda tokens: 1.0, context=4096, vocab_size=259):
+    def __init__(self, row, *, cost=lambda tokens: 1.0, context=4096, vocab_size=259, branches=False):
         """`row(tokens)` scores what follows them; `cost(count)` is the seconds of a pass."""
         self.row, self.cost, self.context, self.vocab_size = row, cost, context, vocab_size
-        self.clock, self.notices, self.tokens, self.passes = Clock(), [], [], []
+        self.clock, self.notices, self.slots, self.passes, self.branches = Clock(), [], Slots(), [], branches
 
     def cached(self, tokens):
-        return shared_prefix(self.tokens, tokens)
+        return self.slots.cached(tokens)
 
     def read(self, tokens):
-        self._compute(tokens, len(tokens) - self.cached(tokens))
+        self.slots.keep(tokens, len(tokens))
+        self._compute(tokens, NO_GUESSES)
 
-    def score(self, text, tree, rule, position):
-        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+    def score(self, text, tree, rule, position, first=ROOT):
+        assert self.branches or tree.is_chain
+        self.slots.keep_for(text, tree, first)
+        self._compute(text, tree)
+        rows = [self.row(text + tree.path(node)) for node in range(first, len(tree.tokens))]
+        return HostScores(np.array(rows, np.float32), text, tree, rule, position)
 
     def logits(self, tokens, last):
-        self._compute(tokens, max(len(tokens) - self.cached(tokens), last))
+        self.slots.keep(tokens, len(tokens) - last)
+        self._compute(tokens, NO_GUESSES)
         ends = range(len(tokens) - last + 1, len(tokens) + 1)
         return np.array([self.row(tokens[:end]) for end in ends], np.float32)
 
-    def _compute(self, tokens, count):
-        assert len(tokens) <= self.context
+    def _compute(self, text, tree):
+        assert len(text) + len(tree.tokens) <= self.context
+        count = len(text) - len(self.slots.text) + len(tree.tokens) - len(self.slots.tree.tokens)
         self.clock.now += self.cost(count)
         self.passes.append(count)
-        self.tokens = list(tokens)
+        self.slots.text, self.slots.tree = list(text), tree
 
     def forget(self):
-        self.tokens = []
+        self.slots = Slots()
 
     close = forget
 

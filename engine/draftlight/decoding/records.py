@@ -3,15 +3,19 @@
 import math
 from collections.abc import Sequence
 from dataclasses import fields
-from typing import NamedTuple
+from operator import attrgetter
+from typing import Any, NamedTuple
 
 from draftlight.chat.vocabulary import Vocabulary
-from draftlight.decoding.drafting import Draft
+from draftlight.decoding.draft import Draft
 from draftlight.runners.sampling import Pick
-from draftlight.trace.events import Choice, Guess, Proposal, Token, Verdict
+from draftlight.runners.tree import ROOT, Tree
+from draftlight.trace.events import Branch, Choice, Guess, Proposal, Token, Verdict
 from draftlight.trace.settings import Settings
 
 _SET_ID, _SET_TEXT, _SET_PROBABILITY = (vars(Choice)[field.name].__set__ for field in fields(Choice))
+_PROPOSAL = [field.name for field in fields(Proposal)]
+_PROPOSED = attrgetter(*_PROPOSAL)
 
 
 class Judged(NamedTuple):
@@ -44,41 +48,57 @@ def proposals(draft: Draft, vocabulary: Vocabulary) -> tuple[Proposal, ...]:
             draft_probability=math.exp(guess.pick.logprob) if guess.pick else None,
             confidence=guess.pick.confidence if guess.pick else None,
             top_choices=_choices(guess.pick, vocabulary) if guess.pick else (),
+            drafter=guess.drafter,
         )
         for guess in draft.guesses
     )
 
 
-def guesses(proposed: Sequence[Proposal], path: Sequence[Judged]) -> tuple[Guess, ...]:
-    """The proposals with their verdicts. Those after a guess that ended the reply are left out."""
-    outcomes: list[tuple[Proposal, Verdict, float | None]] = [
-        (proposed[node], verdict, pick.guess_probabilities[0]) for pick, node, verdict in path if node is not None
-    ]
-    if path[-1].verdict is Verdict.REJECTED:
-        outcomes += [(later, Verdict.DISCARDED, None) for later in proposed[len(outcomes) :]]
-    return tuple(
-        Guess(
-            token_id=one.token_id,
-            text=one.text,
-            source=one.source,
-            draft_probability=one.draft_probability,
-            confidence=one.confidence,
-            top_choices=one.top_choices,
-            verdict=verdict,
-            target_probability=probability,
-        )
-        for one, verdict, probability in outcomes
-    )
+def guesses(
+    tree: Tree, proposed: Sequence[Proposal], path: Sequence[Judged]
+) -> tuple[tuple[Guess, ...], tuple[Branch, ...]]:
+    """The walked chain with its verdicts, and the branches. Nodes after a guess that ended the reply are left out."""
+    walked: dict[int, Guess] = {}
+    judged: dict[int, float] = {}
+    for pick, node, verdict in path:
+        if node is not None:
+            siblings = tree.children(tree.parents[node])
+            judged.update(zip(siblings, pick.guess_probabilities, strict=False))
+            side = node != siblings[0]
+            walked[node] = Guess(**_said(proposed[node]), verdict=verdict, target_probability=judged[node], side=side)
+    _, last, verdict = path[-1]
+    if last is not None and verdict is Verdict.REJECTED:
+        walked |= {node: Guess(**_said(proposed[node]), verdict=Verdict.DISCARDED) for node in tree.first_choices(last)}
+        last = None
+    numbers, branches = {ROOT: ROOT} | {node: number for number, node in enumerate(walked)}, []
+    for node, parent in enumerate(tree.parents):
+        if node not in walked and parent != last and parent in numbers:
+            numbers[node], verdict = len(numbers) - 1, Verdict.REJECTED if node in judged else Verdict.DISCARDED
+            said = _said(proposed[node])
+            branches.append(
+                Branch(**said, verdict=verdict, target_probability=judged.get(node), parent=numbers[parent])
+            )
+    return tuple(walked.values()), tuple(branches)
+
+
+def _said(one: Proposal) -> dict[str, Any]:
+    return dict(zip(_PROPOSAL, _PROPOSED(one), strict=True))
 
 
 def settings_used(settings: Settings, draft: Draft) -> Settings:
     """With the numbers that automatic pacing came to in this round."""
-    length, threshold = settings.draft_max, settings.draft_p_min
+    length, width, threshold = settings.draft_max, settings.draft_width, settings.draft_p_min
     if threshold is None:
         lowest = min([1.0, draft.bar, *(guess.pick.confidence for guess in draft.guesses if guess.pick)])
         threshold = math.floor(lowest * 100) / 100
+    levels = draft.tree.levels()
     used = object.__new__(Settings)  # Checking every value again would take a tenth of a round's own time.
-    vars(used).update(vars(settings), draft_max=len(draft.guesses) if length is None else length, draft_p_min=threshold)
+    vars(used).update(
+        vars(settings),
+        draft_max=len(levels) if length is None else length,
+        draft_width=width or max(levels, default=1),
+        draft_p_min=threshold,
+    )
     return used
 
 

@@ -37,7 +37,7 @@ def write_reply(
         yield from prefill(pair.target, prompt, "Reading the prompt", sequence.cancel)
     if not sequence.ended:
         yield from drafting.prepare(sequence.tokens, settings, first=True)
-    prompt_seconds = timer.begin_rounds(bool(drafting.offers(settings))) - began
+    prompt_seconds = timer.begin_rounds(drafting.is_on(settings)) - began
 
     tokens, plain_seconds = 0, 0.0
     while not sequence.ended:

@@ -19,7 +19,7 @@ from draftlight.trace.settings import Settings
 def run_round(
     pair: LoadedPair, drafting: Drafting, sequence: TokenSequence, rule: Rule, settings: Settings, timer: ReplyTimer
 ) -> Iterator[Event]:
-    text, position = sequence.tokens, sequence.position
+    text, position = sequence.tokens[:], sequence.position  # The sequence grows while the scores still read the text.
 
     with timer.drafting:
         yield from drafting.prepare(text, settings)
@@ -28,7 +28,7 @@ def run_round(
     if sequence.ended:
         return
     if proposals:
-        yield Drafted(proposals)
+        yield Drafted(proposals[: len(tree.first_choices(ROOT))])
 
     with timer.checking:
         scores, path, spans = pair.target.score(text, tree, rule, position), [], []
@@ -39,16 +39,18 @@ def run_round(
                 break
 
     with timer.learning:
-        drafting.observe(draft, text, len(path))
-        tokens, guesses = records.tokens(path, pair.vocabulary), records.guesses(proposals, path)
+        drafting.observe(draft, sequence.tokens, len(path))
+        tokens, (guesses, branches) = records.tokens(path, pair.vocabulary), records.guesses(tree, proposals, path)
     yield Round(
         position=position,
         tokens=tokens,
         spans=tuple(spans),
         guesses=guesses,
+        branches=branches,
         settings=records.settings_used(settings, draft),
         auto_length=settings.draft_max is None,
         auto_threshold=settings.draft_p_min is None,
+        auto_width=settings.draft_width is None,
         **timer.end_round(draft, len(path)),
     )
 
@@ -61,19 +63,22 @@ def walk(tree: Tree, scores: Scores, leniency: float, end_ids: frozenset[int]) -
     """
     node = ROOT
     while children := tree.children(node):
-        pick = scores.pick(node)
-        node = next((child for child in children if tree.tokens[child] == pick.token_id), children[0])
-        if (guess := tree.tokens[node]) == pick.token_id:
-            yield Judged(pick, node, Verdict.ACCEPTED)
-        elif _tolerable(pick, leniency) and end_ids.isdisjoint((guess, pick.token_id)):
-            yield Judged(
-                pick._replace(token_id=guess, logprob=math.log(pick.guess_probabilities[0])), node, Verdict.TOLERATED
-            )
+        pick, guesses = scores.pick(node), [tree.tokens[child] for child in children]
+        if pick.token_id in guesses:
+            node, verdict = children[guesses.index(pick.token_id)], Verdict.ACCEPTED
+        elif (rank := _tolerable(pick, guesses, leniency, end_ids)) is not None:
+            pick = pick._replace(token_id=guesses[rank], logprob=math.log(pick.guess_probabilities[rank]))
+            node, verdict = children[rank], Verdict.TOLERATED
         else:
-            yield Judged(pick, node, Verdict.REJECTED)  # The correction. The guesses after it are discarded.
+            yield Judged(pick, children[0], Verdict.REJECTED)  # The correction. The guesses after it are discarded.
             return
+        yield Judged(pick, node, verdict)
     yield Judged(scores.pick(node))  # The bonus.
 
 
-def _tolerable(pick: Pick, leniency: float) -> bool:
-    return leniency > 0 and pick.guess_probabilities[0] > (1 - leniency) * math.exp(pick.logprob)
+def _tolerable(pick: Pick, guesses: list[int], leniency: float, end_ids: frozenset[int]) -> int | None:
+    """The rank of the first guess that leniency lets pass. It never adds or overrules the end of a reply."""
+    if not leniency or pick.token_id in end_ids:
+        return None
+    least, shares = (1 - leniency) * math.exp(pick.logprob), pick.guess_probabilities
+    return next((rank for rank, guess in enumerate(guesses) if shares[rank] > least and guess not in end_ids), None)

@@ -1,18 +1,19 @@
-"""The drafters' guesses along one reply, from which the speed of any fixed setting can be predicted.
+"""The drafters' guesses along one reply, from which the speed of any fixed chain can be predicted.
 
 One seed gives one text, so every setting meets the same guesses wherever a draft is still right. A prediction runs the
 real drafting on the recorded guesses. Past a wrong guess, they stand in for those that a model would have made.
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from threading import Event
 from typing import NamedTuple
 
-from draftlight.decoding.drafters.protocol import Candidate
-from draftlight.decoding.drafting import grow
+from draftlight.decoding.budget import Budget
+from draftlight.decoding.draft import grow
+from draftlight.decoding.drafters.protocol import Candidate, Guesser, Places
 from draftlight.decoding.loaded_pair import LoadedPair
-from draftlight.decoding.pacing import Budget, Pacer
+from draftlight.decoding.pacing import Pacer
 from draftlight.runners.sampling import Pick, Rule
 from draftlight.system.errors import check_cancel
 from draftlight.trace.events import Source
@@ -35,17 +36,19 @@ class Place:
     model_chance: float = 1.0
 
 
-class _Recorded:
+class _Recorded(Guesser):
     """A drafter that says what the real one said."""
 
     def __init__(self, guesses: Sequence[Candidate | None], free: bool) -> None:
-        self._guesses, self.free = guesses, free
+        self._guesses, self.free, self.wide = guesses, free, False
 
-    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
-        if self.free and text[-1:] == [_LOOKUP_WRONG]:
+    def guess(self, text: list[int], places: Places, rule: Rule, position: int) -> list[Candidate | None]:
+        ((path, rival),) = places.items()
+        if self.free and path[-1:] == (_LOOKUP_WRONG,):
             # A copy from the wrong place runs on, while the true text has lost its match.
-            return Candidate(_LOOKUP_WRONG, Source.LOOKUP, 0.5)
-        return self._guesses[position]
+            return [Candidate(_LOOKUP_WRONG, Source.LOOKUP, 0.5)]
+        guess = self._guesses[position + len(path)]
+        return [replace(guess, rival=rival) if guess and rival else guess]
 
 
 class _Costs(NamedTuple):
@@ -80,9 +83,9 @@ class Survey:
             budget = Budget(pacer, settings, len(self.places) - at - 1)
             draft = grow(drafters, [], Rule(), at, budget, frozenset(), float, never)
             added = [*(guess.token_id == _RIGHT for guess in draft.guesses), False].index(False) + 1
-            steps, check = [self.guess_seconds] * len(draft.model_seconds), costs[len(draft.guesses)]
+            steps, check = [(1, self.guess_seconds)] * len(draft.model_passes), costs[len(draft.guesses)]
             pacer.observe_round(added, len(draft.guesses), steps, check, 0.0)
-            seconds, at = seconds + sum(steps) + check, at + added
+            seconds, at = seconds + len(steps) * self.guess_seconds + check, at + added
         return seconds
 
 
@@ -107,7 +110,7 @@ def record(pair: LoadedPair, prompt: list[int], reply: Sequence[int], rule: Rule
             if drafter.free:
                 list(drafter.read(text, Event()))
             began = pair.clock()
-            said[drafter.free] = drafter.guess(text, rule, position, said.get(True))
+            said[drafter.free] = drafter.guess(text, {(): said.get(True)}, rule, position)[0]
             if said.get(False):
                 pair.pacer.guess_seconds.observe(pair.clock() - began)
         found, asked = said.get(True), said.get(False)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from threading import Event
 from typing import Any
 
-from draftlight.decoding.drafting import Draft
+from draftlight.decoding.draft import Draft
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.sequence import TokenSequence
 from draftlight.runners.protocol import Runner
@@ -45,6 +45,11 @@ def measure_draft(pair: LoadedPair, runner: Runner) -> None:
     filler = _warm_up(runner)
     for _ in range(3):
         pair.pacer.guess_seconds.observe(time_pass(runner, filler[:1], 1, Rule(drafting=True), pair.clock))
+    if runner.branches and len(filler) >= 4:
+        for _ in range(3):
+            seconds = time_pass(runner, filler[:4], 4, Rule(drafting=True), pair.clock)
+            pair.pacer.place_seconds.observe((seconds - pair.pacer.guess_seconds.value) / 3)
+        runner.forget()
     began = pair.clock()
     runner.read(filler)
     pair.pacer.read_seconds.observe((pair.clock() - began) / len(filler))
@@ -85,11 +90,11 @@ class ReplyTimer:
     def end_round(self, draft: Draft, added: int) -> dict[str, Any]:
         """Tell pacing what the round cost, and give its times by the names of `Round`."""
         pair, guesses, checking = self._pair, len(draft.guesses), self.checking.seconds
-        host = self.drafting.seconds - sum(draft.model_seconds) + self.learning.seconds
+        host = self.drafting.seconds - sum(seconds for _, seconds in draft.model_passes) + self.learning.seconds
         self._rounds += 1
         if checking > _QUICK_PASS or self._rounds % _QUICK_ROUNDS_A_LESSON == 0:
             pair.costs.observe(guesses + 1, checking)
-        pair.pacer.observe_round(added, guesses, draft.model_seconds, checking, host)
+        pair.pacer.observe_round(added, guesses, draft.model_passes, checking, host)
         self._untimed_rounds = self._untimed_rounds + 1 if guesses else 0
         if self._untimed_rounds >= _RETIME_AFTER and not self._sequence.ended:
             self._time_plain()

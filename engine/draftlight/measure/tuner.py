@@ -20,7 +20,7 @@ from draftlight.measure.scaling import settled
 from draftlight.system.errors import CancelledError, DraftlightError, check_cancel
 from draftlight.trace.events import OnProgress, Progress
 from draftlight.trace.figures import Figures
-from draftlight.trace.settings import MAX_DRAFT, Settings
+from draftlight.trace.settings import DRAFT_SETTINGS, MAX_DRAFT, Settings
 
 if TYPE_CHECKING:
     from draftlight import Engine, Prompt
@@ -54,7 +54,7 @@ def tune(
     It measures for at most `seconds`, not counting the loading of drafts. Of `settings` it follows the sampling.
     """
     given = settings or Settings()
-    settings = replace(given, draft_max=None, draft_min=0, draft_p_min=None, lookup=True, leniency=0.0, top_choices=0)
+    settings = replace(given, top_choices=0, **{name: getattr(Settings(), name) for name in DRAFT_SETTINGS})
     search = _Search(engine, replace(settings, seed=given.seed or 0), seconds, progress, cancel, clock)
     prompts = list(prompts or _built_in())[:TUNING_PROMPTS]
     with search.keeping_draft():

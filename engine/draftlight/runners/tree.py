@@ -21,6 +21,14 @@ class Tree(NamedTuple):
     def children(self, node: int) -> list[int]:
         return [child for child, parent in enumerate(self.parents) if parent == node]
 
+    def first_choices(self, node: int) -> list[int]:
+        """The chain that follows a node through each first child."""
+        chain = [node]
+        for child, parent in enumerate(self.parents):
+            if parent == chain[-1]:
+                chain.append(child)
+        return chain[1:]
+
     def path(self, node: int) -> list[int]:
         """The tokens from the text to this node."""
         return [self.tokens[one] for one in self.lineage(node)]
@@ -28,6 +36,14 @@ class Tree(NamedTuple):
     def lineage(self, node: int) -> list[int]:
         """The nodes from the text to this one."""
         return [] if node == ROOT else [*self.lineage(self.parents[node]), node]
+
+    def levels(self) -> list[int]:
+        """How many nodes each depth has."""
+        depths, counts = {ROOT: -1}, [0] * len(self.parents)
+        for node, parent in enumerate(self.parents):
+            depths[node] = depths[parent] + 1
+            counts[depths[node]] += 1
+        return [count for count in counts if count]
 
     @property
     def is_chain(self) -> bool:

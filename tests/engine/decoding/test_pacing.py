@@ -72,7 +72,7 @@ def test_a_probe_finds_out_that_drafting_pays_again():
 def test_the_estimate_follows_a_machine_that_slows_down():
     text = [n % 128 for n in range(300)]
     target = reciter(text)
-    target.cost = lambda _: 1 + len(target.tokens) / 300
+    target.cost = lambda _: 1 + len(target.slots.text) / 300
     engine = puppet_engine(target, reciter(text, cost=lambda _: 0.1))
     plain, drafted = run(engine, fixed(0)).figures, run(engine, fixed(4)).figures
     assert drafted.speedup == pytest.approx(plain.seconds / drafted.seconds, rel=0.05)

@@ -125,7 +125,7 @@ def test_stop_during_a_long_prompt_ends_within_a_chunk():
     for event in engine.events("p" * 200, fixed(0), cancel):
         if isinstance(event, Progress) and event.done == 32:
             cancel.set()
-    assert (event.reason, event.time_to_first_token, len(target.tokens)) == ("cancelled", None, 32)
+    assert (event.reason, event.time_to_first_token, len(target.slots.text)) == ("cancelled", None, 32)
     again = run(engine, fixed(0), "p" * 200)
     assert (again.text, again.finished.cached_tokens) == ("abc", 32)
 

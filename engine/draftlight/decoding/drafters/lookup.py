@@ -5,7 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from threading import Event
 
-from draftlight.decoding.drafters.protocol import Candidate
+from draftlight.decoding.drafters.protocol import Candidate, Drafter, Path, Places
 from draftlight.decoding.drafters.suffix_automaton import Match, SuffixAutomaton
 from draftlight.decoding.estimates import Calibration
 from draftlight.runners.sampling import Rule
@@ -16,13 +16,13 @@ _PRIOR = (-0.7, 1.0, -1.4)
 """Starting weights of the evidence, fitted to SmolLM2's replies in chat."""
 
 
-class LookupDrafter:
-    free = True
+class LookupDrafter(Drafter):
+    free = wide = True
 
     def __init__(self) -> None:
         self._calibration = Calibration(_PRIOR)
-        self._last: tuple[list[int], Match] = [], (0, 0)
-        """The guesses that the last match followed, so that a chain costs one step for each guess."""
+        self._matches: dict[Path, Match] = {}
+        """At the places of the present draft, so that each costs one step."""
         self.forget()
 
     def is_on(self, settings: Settings) -> bool:
@@ -41,15 +41,25 @@ class LookupDrafter:
         self._automaton.extend(text[len(self._automaton.tokens) :])
         return iter(())
 
-    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
-        automaton, (before, match) = self._automaton, self._last
-        path = text[len(automaton.tokens) :]
-        if not before or before != path[:-1]:
-            before, match = [], automaton.match()
-        for token in path[len(before) :]:
-            match = automaton.follow(match, token)
-        self._last = path, match
-        if (found := automaton.guess(match)) is None:
+    def guess(self, text: list[int], places: Places, rule: Rule, position: int) -> list[Candidate | None]:
+        if () in places:
+            self._matches = {(): self._automaton.match()}
+        guesses: list[Candidate | None] = []
+        for path, forced in places.items():
+            guess = None if forced else self._guess(self._match(path))
+            if guess and rule.constraint:
+                allowed = rule.constraint.allowed([*text[len(text) - position :], *path])
+                guess = guess if allowed is None or allowed[guess.token_id // 32] >> guess.token_id % 32 & 1 else None
+            guesses.append(guess)
+        return guesses
+
+    def _match(self, path: Path) -> Match:
+        if (match := self._matches.get(path)) is None:
+            match = self._matches[path] = self._automaton.follow(self._match(path[:-1]), path[-1])
+        return match
+
+    def _guess(self, match: Match) -> Candidate | None:
+        if (found := self._automaton.guess(match)) is None:
             return None
         evidence = _evidence(match[1], found[1])
         return Candidate(found[0], Source.LOOKUP, self._calibration.chance(evidence), evidence)

@@ -2,28 +2,35 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from itertools import islice
 from threading import Event
 
-from draftlight.decoding.drafters.protocol import Candidate
+from draftlight.decoding.drafters.protocol import Candidate, Drafter, Path, Places
 from draftlight.decoding.estimates import Calibration
 from draftlight.decoding.prefill import prefill
 from draftlight.runners.protocol import Runner
 from draftlight.runners.sampling import Pick, Rule
-from draftlight.runners.tree import NO_GUESSES, ROOT
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.trace.events import Progress, Source
-from draftlight.trace.settings import Settings
+from draftlight.trace.settings import MAX_DRAFT, Settings
 
 _PRIOR = (-1.1, 0.5, 1.2, 0.7, -0.3)
-"""Starting weights of the evidence, fitted to SmolLM2's replies in chat."""
+_RUNNER_UP_PRIOR = (0.0, 0.8, -0.1, 1.5, -0.5)
+"""Starting weights of the evidence for a first choice and for the later ones, fitted to SmolLM2's replies in chat."""
+_LESSONS = 3
+"""So many runners-up are learned from. Later ones are seldom checked."""
 
 
-class ModelDrafter:
+class ModelDrafter(Drafter):
     free = False
 
     def __init__(self, runner: Runner, target_vocab_size: int) -> None:
-        self.runner = runner
+        self.runner, self.wide = runner, runner.branches
         self._narrower = runner.vocab_size < target_vocab_size
-        self._calibration = Calibration(_PRIOR)
+        self._calibration, self._runner_up_calibration = Calibration(_PRIOR), Calibration(_RUNNER_UP_PRIOR)
+        self._nodes: dict[Path, int] = {}
+        self._nodes_after = 0
+        """The tree that the runner holds, and the length of the text that it follows."""
 
     def is_on(self, settings: Settings) -> bool:
         return True
@@ -40,18 +47,34 @@ class ModelDrafter:
     def read(self, text: list[int], cancel: Event) -> Iterator[Progress]:
         return prefill(self.runner, self.own_tokens(text)[:-1], "The draft is reading the prompt", cancel)
 
-    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
-        if (pick := self._pick(text, rule, position)) is None:
-            return None
-        confidence, support = min(pick.confidence, 0.995), rival.chance if rival else 0.0
-        for_and_against = (support, 0.0) if rival and rival.token_id == pick.token_id else (0.0, support)
-        evidence = (1.0, math.log(confidence / (1 - confidence)), math.sqrt(min(pick.margin, 9.0)), *for_and_against)
-        return Candidate(pick.token_id, Source.MODEL, self._calibration.chance(evidence), evidence, pick)
+    def guess(self, text: list[int], places: Places, rule: Rule, position: int) -> list[Candidate | None]:
+        picks: Sequence[Pick | None]
+        if self.wide and len(text) + MAX_DRAFT <= self.runner.context:
+            picks = self._pick_together(text, list(places), rule, position)
+        else:
+            picks = [self._pick([*text, *path], rule, position + len(path)) for path in places]
+        return [pick and self._first(pick, rival) for pick, rival in zip(picks, places.values(), strict=True)]
+
+    def alternatives(self, first: Candidate) -> Iterator[Candidate]:
+        """Each one's evidence is for its being right if all before it are wrong."""
+        pick, left = first.pick, 1 - first.chance
+        assert pick
+        weights = [math.exp(-min(one.gap - pick.margin, 30.0)) for one in pick.runners_up]
+        for rank, (token, logprob, gap) in enumerate(pick.runners_up):
+            lead = math.log(weights[rank] / (sum(weights[rank + 1 :]) + weights[-1]))
+            evidence = (1.0, min(lead, 4.0), math.sqrt(min(gap, 9.0)), *_support(token, first.rival))
+            left -= (chance := left * self._runner_up_calibration.chance(evidence))
+            own = Pick(token, logprob, (), pick.top_choices, pick.confidence)
+            yield Candidate(token, Source.MODEL, chance, evidence, own)
 
     def learn(self, guesses: Sequence[Candidate | None], text: list[int], added: int) -> None:
         for guess, token in zip(guesses, text[-added:], strict=False):
             if guess:
                 self._calibration.observe(guess.evidence, guess.token_id == token)
+                for other in islice(self.alternatives(guess), 0 if guess.token_id == token else _LESSONS):
+                    self._runner_up_calibration.observe(other.evidence, other.token_id == token)
+                    if other.token_id == token:
+                        break
 
     def forget(self) -> None:
         self.runner.forget()
@@ -61,12 +84,45 @@ class ModelDrafter:
 
     def own_tokens(self, text: list[int]) -> list[int]:
         """The text as the draft model reads it."""
-        if self._narrower and max(text) >= self.runner.vocab_size:
+        if self._narrower and max(text, default=0) >= self.runner.vocab_size:
             # Any stand-in will do for an id that the draft lacks: it can only make a guess worse.
             return [token if token < self.runner.vocab_size else 0 for token in text]
         return text
+
+    def _first(self, pick: Pick, rival: Candidate | None) -> Candidate:
+        confidence = min(pick.confidence, 0.995)
+        odds, lead = math.log(confidence / (1 - confidence)), math.sqrt(min(pick.margin, 9.0))
+        evidence = (1.0, odds, lead, *_support(pick.token_id, rival))
+        return Candidate(pick.token_id, Source.MODEL, self._calibration.chance(evidence), evidence, pick, rival)
+
+    def _pick_together(self, text: list[int], paths: list[Path], rule: Rule, position: int) -> list[Pick]:
+        """In one pass, which adds the paths to the tree that the runner holds."""
+        nodes = self._nodes
+        if () in paths or self._nodes_after != len(text) or len(nodes) + len(self._missing(paths)) > MAX_DRAFT:
+            nodes.clear()
+        for path in self._missing(paths):
+            nodes[path] = len(nodes)
+        self._nodes_after, asked = len(text), [nodes.get(path, ROOT) for path in paths]
+        tree = Tree(self.own_tokens([path[-1] for path in nodes]), [nodes.get(path[:-1], ROOT) for path in nodes])
+        scores = self.runner.score(self.own_tokens(text), tree, rule, position, min(asked))
+        return list(map(scores.pick, asked))
+
+    def _missing(self, paths: list[Path]) -> list[Path]:
+        """Parents come first."""
+        missing: dict[Path, None] = {}
+        for path in paths:
+            while path and path not in self._nodes:
+                missing[path], path = None, path[:-1]
+        return sorted(missing, key=len)
 
     def _pick(self, text: list[int], rule: Rule, position: int) -> Pick | None:
         if len(text) > self.runner.context:
             return None
         return self.runner.score(self.own_tokens(text), NO_GUESSES, rule, position).pick(ROOT)
+
+
+def _support(token: int, rival: Candidate | None) -> tuple[float, float]:
+    """For the token, and against it."""
+    if rival is None:
+        return 0.0, 0.0
+    return (rival.chance, 0.0) if rival.token_id == token else (0.0, rival.chance)

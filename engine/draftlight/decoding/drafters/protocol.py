@@ -1,6 +1,6 @@
 """What the round needs from a drafter. All token ids are the target's."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from threading import Event
 from typing import Protocol
@@ -8,6 +8,9 @@ from typing import Protocol
 from draftlight.runners.sampling import Pick, Rule
 from draftlight.trace.events import Progress, Source
 from draftlight.trace.settings import Settings
+
+Path = tuple[int, ...]
+"""The guesses that lead from the text to a place in a draft."""
 
 
 @dataclass(slots=True)
@@ -17,9 +20,18 @@ class Candidate:
     token_id: int
     source: Source
     chance: float
+    """If the walk comes to its place."""
     evidence: tuple[float, ...] = ()
     pick: Pick | None = None
-    """A model's own view. Only such a guess has a confidence for the threshold to judge."""
+    """A model's own view of the place. Only such a guess has a confidence for the threshold to judge."""
+    rival: "Candidate | None" = None
+    """What the cheaper drafters had guessed."""
+    drafter: str | None = None
+    """As in `Proposal`."""
+
+
+Places = Mapping[Path, Candidate | None]
+"""Where guesses are wanted, each with the best guess of the other drafters so far."""
 
 
 class Guesser(Protocol):
@@ -27,9 +39,15 @@ class Guesser(Protocol):
 
     free: bool
     """A guess takes no pass of a model, so it is always asked for."""
+    wide: bool
+    """It guesses for several places at about the cost of one. Otherwise it is asked for one of each level."""
 
-    def guess(self, text: list[int], rule: Rule, position: int, rival: Candidate | None) -> Candidate | None:
-        """The token that follows `text`, at that place of the reply. `rival` is the best guess of the others so far."""
+    def guess(self, text: list[int], places: Places, rule: Rule, position: int) -> list[Candidate | None]:
+        """A first choice for each place. `position` is that of the token after `text`, in the reply."""
+
+    def alternatives(self, first: Candidate) -> Iterator[Candidate]:
+        """Its next choices for the same place, best first."""
+        return iter(())
 
 
 class Drafter(Guesser, Protocol):

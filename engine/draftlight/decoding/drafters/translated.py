@@ -1,9 +1,10 @@
 """Guesses from a model with another tokenizer, passed through text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.decoding.drafters.model import ModelDrafter
+from draftlight.decoding.drafters.protocol import Candidate
 from draftlight.runners.protocol import Runner, shared_prefix
 from draftlight.runners.sampling import Pick, Rule
 from draftlight.runners.tree import NO_GUESSES, ROOT
@@ -14,6 +15,7 @@ _SEGMENT = 32  # target tokens; earlier text is encoded once, in segments of abo
 class TranslatedDrafter(ModelDrafter):
     def __init__(self, runner: Runner, encode: Callable[[str], list[int]], own: Vocabulary, target: Vocabulary) -> None:
         super().__init__(runner, runner.vocab_size)
+        self.wide = False
         self._encode, self._own, self._target = encode, own, target
         self._target_ids = target.ids_by_piece
         self._tokens: list[int] = []
@@ -36,6 +38,9 @@ class TranslatedDrafter(ModelDrafter):
                 start = at
                 self._ends.append((at, len(self._translated)))
         return self._translated + self._translate(text[start:], first=not start)
+
+    def alternatives(self, first: Candidate) -> Iterator[Candidate]:
+        return iter(())  # The runners-up are tokens of the other vocabulary.
 
     def _pick(self, text: list[int], rule: Rule, position: int) -> Pick | None:
         if self._rest is not None and self._rest[0] == text:

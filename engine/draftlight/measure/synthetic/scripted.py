@@ -15,7 +15,7 @@ from draftlight.engine import Engine
 from draftlight.info import EngineInfo
 from draftlight.runners.protocol import Runner, Scores
 from draftlight.runners.sampling import Pick, Rule, RunnerUp
-from draftlight.runners.tree import Tree
+from draftlight.runners.tree import ROOT, Tree
 
 ACCEPTANCE = 0.8
 
@@ -32,10 +32,11 @@ class _ScriptedScores(NamedTuple):
     real: Scores
     script: Sequence[int]
     position: int
+    tree: Tree
 
     def pick(self, node: int) -> Pick:
         # The draft is as sure as it is right, and gives no hint of where it errs.
-        token = self.script[self.position + node + 1]
+        token = self.script[self.position + len(self.tree.lineage(node))]
         return self.real.pick(node)._replace(
             token_id=token, confidence=ACCEPTANCE, runners_up=(RunnerUp(token, 0.0, 1.0),)
         )
@@ -48,8 +49,8 @@ class _ScriptedRunner:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._runner, name)
 
-    def score(self, text: list[int], tree: Tree, rule: Rule, position: int) -> Scores:
-        return _ScriptedScores(self._runner.score(text, tree, rule, position), self._script, position)
+    def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> Scores:
+        return _ScriptedScores(self._runner.score(text, tree, rule, position, first), self._script, position, tree)
 
 
 def scripted_engine(target: Runner, draft: Runner, tokenizer: Any, reply: Sequence[int]) -> Engine:

@@ -5,10 +5,13 @@
 
 Keys and values are always read back from the float16 cache. A lane always serves the same positions, and a position
 that a token cannot see adds an exact zero, so a token's result is the same whichever tokens share its tile.
+
+A node's ancestors lie in the slots after the text in the order of their positions, with other nodes between them. For
+the softmax their scores move to their positions, and the weights then move back.
 """
 
 from draftlight.runners.cpu.activations import inverse_rms
-from draftlight.runners.cpu.code import F32, FLOATS, I32, I64, LANES, Code, Value, Variable
+from draftlight.runners.cpu.code import F32, FLOATS, HALVES, I16, I32, I64, LANES, TRUE, Code, Value, Variable
 from draftlight.runners.cpu.layout import TILINGS, Heads, Pass
 from draftlight.runners.cpu.products import tile_rows
 from draftlight.runners.cpu.vectors import exp, fma, lane_numbers, load_halves, store_first, to_halves
@@ -28,6 +31,14 @@ def _rotated(step: Heads, run: Pass, head: Value, row: Value) -> Value:
     return step.rotated + 4 * (head * run.count * (step.group + 1) + row) * (step.width + LANES)  # type: ignore[no-any-return]
 
 
+def _lineage(run: Pass, token: Value) -> tuple[Value, Value, Value]:
+    """A token's nodes as bits, how many they are, and its position."""
+    code = token.code
+    nodes = code.load(I64, run.lineages + 8 * token)
+    depth = code.call("llvm.ctpop.i64", I64, nodes)
+    return nodes, depth, code.select(depth > 0, run.tree_at + depth - 1, run.start + token)
+
+
 def rotate_tasks(code: Code, step: Heads, run: Pass) -> Value:
     return code.constant(step.kv_heads)
 
@@ -40,8 +51,20 @@ def rotate(code: Code, step: Heads, run: Pass, head: Value, _thread: Value) -> N
         floats = code.load(FLOATS, step.qkv + 4 * (token * step.stride + channel))
         return floats + code.load(FLOATS, step.bias + 4 * channel)
 
+    def key_at(slot: Value, channel: Value) -> Value:
+        return keys + 2 * (slot // span * span * step.width + channel * span + slot % span)  # type: ignore[no-any-return]
+
+    def value_at(slot: Value, channel: Value) -> Value:
+        return values + 2 * ((channel // span * run.capacity + slot) * span + channel % span)  # type: ignore[no-any-return]
+
+    with code.loop(run.moves, run.moves + 16 * run.move_count, 16) as move:
+        old, new = code.load(I64, move), code.load(I64, move + 8)
+        with code.loop(0, step.size) as at:
+            code.store(code.load(I16, key_at(old, at)), key_at(new, at))
+        with code.loop(0, step.size, LANES) as at:
+            code.store(code.load(HALVES, value_at(old, at)), value_at(new, at))
     with code.loop(0, run.count) as token:
-        position = run.start + token
+        slot, position = run.start + token, _lineage(run, token)[2]
         turns = run.turns + 4 * (step.turns_at * run.capacity + position * step.size)
         with code.loop(0, step.group + 1) as member:  # The last member is the key.
             is_key = member.equals(step.group)
@@ -61,13 +84,12 @@ def rotate(code: Code, step: Heads, run: Pass, head: Value, _thread: Value) -> N
                 store_first(x * cos - y * sin, vector + 4 * at, half - at)
                 store_first(y * cos + x * sin, vector + 4 * (half + at), half - at)
         key = _rotated(step, run, head, run.count * step.group + token)
-        column = keys + 2 * (position // span * span * step.width + position % span)
         with code.loop(0, step.size, LANES) as at:
             halves = to_halves(code.load(FLOATS, key + 4 * at))
             for lane in range(LANES):
-                code.store(halves.lane(lane), column + 2 * span * (at + lane))
+                code.store(halves.lane(lane), key_at(slot, at) + 2 * span * lane)
             halves = to_halves(biased(token, step.values_at + head * step.size + at))
-            code.store(halves, values + 2 * ((at // span * run.capacity + position) * span + at % span))
+            code.store(halves, value_at(slot, at))
 
 
 def _tiles(code: Code, step: Heads, run: Pass) -> tuple[Value, Value]:
@@ -89,11 +111,11 @@ def attend(code: Code, step: Heads, run: Pass, task: Value, thread: Value) -> No
     weights = run.scratch + 4 * thread * tiling.attention_rows * (run.capacity + LANES)
     pitch, query_pitch = 4 * (run.capacity + LANES), 4 * (step.width + LANES)
 
-    def seen(row: Value) -> tuple[Value, Value]:
-        end = run.start + (first + row) // step.group + 1
-        return code.most(end - step.window, 0), end
+    def oldest(position: Value) -> Value:
+        return code.most(position + 1 - step.window, 0)
 
-    begin, end = seen(code.constant(0))[0] // tiling.span * tiling.span, seen(count - 1)[1]
+    begin = oldest(code.least(run.start + first // step.group, run.tree_at)) // tiling.span * tiling.span
+    end = run.start + (first + count - 1) // step.group + 1
     queries = _rotated(step, run, head, first)
     sizes = range(1, tiling.attention_rows + 1)
     with code.loop(begin, end, tiling.span) as at:
@@ -103,7 +125,10 @@ def attend(code: Code, step: Heads, run: Pass, task: Value, thread: Value) -> No
     factor = 1.0 / code.call("llvm.sqrt.f32", F32, step.size.convert("sitofp", F32))
     with code.loop(0, count) as row:
         scores = weights + row * pitch
-        _softmax(code, scores, begin, end, *seen(row), factor, scores + 4 * run.capacity)
+        nodes, depth, position = _lineage(run, (first + row) // step.group)
+        _to_positions(code, scores + 4 * run.tree_at, nodes, depth)
+        _softmax(code, scores, begin, end, oldest(position), position + 1, factor, scores + 4 * run.capacity)
+        _to_slots(code, scores + 4 * run.tree_at, nodes, depth)
     # The queries have served, so their rows take the results.
     with code.loop(0, step.width, tiling.span) as at:
         run_of_values = values + 2 * (at * run.capacity + begin * tiling.span)
@@ -136,6 +161,24 @@ def weigh(
     for row, totals in enumerate(sums):
         for n, total in enumerate(totals):
             code.store(total.value, out + row * out_pitch + 4 * LANES * n)
+
+
+def _to_positions(code: Code, scores: Value, nodes: Value, depth: Value) -> None:
+    left = Variable(nodes)
+    with code.loop(0, depth) as level:
+        node = code.call("llvm.cttz.i64", I64, left.value, TRUE)
+        code.store(code.load(F32, scores + 4 * node), scores + 4 * level)
+        left.value &= left.value - 1
+
+
+def _to_slots(code: Code, weights: Value, nodes: Value, depth: Value) -> None:
+    left = Variable(nodes)
+    with code.loop(0, depth) as done:
+        node, at = 63 - code.call("llvm.ctlz.i64", I64, left.value, TRUE), weights + 4 * (depth - 1 - done)
+        weight = code.load(F32, at)
+        code.store(code.constant(0.0, F32), at)
+        code.store(weight, weights + 4 * node)
+        left.value ^= code.constant(1) << node
 
 
 def _softmax(

@@ -16,6 +16,7 @@ from draftlight.runners.cpu.status import path_for
 LANES = 16
 I8, I16, I32, I64, F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64), ir.FloatType()
 FLOATS, INTS, HALVES = (ir.VectorType(kind, LANES) for kind in (F32, I32, I16))
+TRUE = ir.IntType(1)(1)
 Record = TypeVar("Record", bound=tuple[Any, ...])
 
 

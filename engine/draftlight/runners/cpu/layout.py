@@ -116,10 +116,17 @@ class Pass(NamedTuple):
     tokens: Any
     count: Any
     start: Any
-    """The position of the first token."""
+    """The slot of the first token. The text's tokens lie in the slots of their positions."""
     last: Any
     """How many final tokens need logits."""
     logits: Any
+    tree_at: Any
+    """The slot of a tree's first node."""
+    lineages: Any
+    """64 bits for each token: none for the text's, and for a node those of itself and its ancestors."""
+    moves: Any
+    move_count: Any
+    """Pairs of slots. Keys and values go from the one to the other before any new ones are written."""
     cache: Any
     """The address of each layer's."""
     capacity: Any

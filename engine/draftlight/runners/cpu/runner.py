@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from numpy.typing import NDArray
 
 from draftlight.checkpoint.description import Model
 from draftlight.checkpoint.formats import describe_weights
@@ -13,17 +14,19 @@ from draftlight.runners.cpu.status import describe, path_for, processor_features
 from draftlight.runners.cpu.steps import StepTable
 from draftlight.runners.cpu.team import Serve, shared_team
 from draftlight.runners.cpu.weights import Weights
-from draftlight.runners.protocol import RunnerOptions, shared_prefix
+from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.sampling import Floats, HostScores, Rule
-from draftlight.runners.tree import ROOT, Tree
+from draftlight.runners.slots import Moves, Slots
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.system.errors import DraftlightError
 from draftlight.system.machine import usable_cores
+from draftlight.trace.settings import MAX_DRAFT
 
 
 class CpuRunner:
     name = "cpu"
     cannot_rewind: str | None = None
-    branches = False
+    branches = True
 
     def __init__(self, model: Model, options: RunnerOptions, kernels: Serve) -> None:
         self._description = model.description
@@ -36,28 +39,26 @@ class CpuRunner:
         self.chunk = 96 if model.description.hidden_size <= 2048 else 48
         self._table = StepTable(model, weights, self._tiling, self.chunk)
         self._pass = np.zeros(len(Pass._fields), np.int64)
-        self._new_tokens = np.zeros(self.chunk, np.int64)
+        self._new_tokens, self._lineages = np.zeros((2, self.chunk), np.int64)
         self._logits = aligned(0).reshape(0, self._table.logits_stride)
         self.forget()
 
     def cached(self, tokens: Sequence[int]) -> int:
-        return shared_prefix(self._tokens, tokens)
+        return self._slots.cached(tokens)
 
     def read(self, tokens: Sequence[int]) -> None:
-        if (start := self.cached(tokens)) < len(tokens):
-            self._compute(tokens, start, 0)
+        if self.cached(tokens) < len(tokens):
+            self._compute(tokens, NO_GUESSES, 0, self._slots.keep(tokens, len(tokens)))
 
     def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> HostScores:
-        return HostScores(self.logits(tree.after(text), len(tree.tokens) + 1), text, tree, rule, position)
+        logits = self._compute(text, tree, len(tree.tokens) - first, self._slots.keep_for(text, tree, first))
+        return HostScores(logits, text, tree, rule, position)
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:
-        if last > len(self._logits):
-            self._logits = aligned(last * self._table.logits_stride).reshape(last, -1)
-        self._compute(tokens, min(self.cached(tokens), len(tokens) - last), last)
-        return self._logits[:last, : self.vocab_size]
+        return self._compute(tokens, NO_GUESSES, last, self._slots.keep(tokens, max(len(tokens) - last, 0)))
 
     def forget(self) -> None:
-        self._tokens: list[int] = []
+        self._slots = Slots()
         self._cache = KvCache(self._description, self._tiling, self._team.threads, self.context)
 
     def close(self) -> None:
@@ -66,25 +67,43 @@ class CpuRunner:
         for name in ("_table", "_logits"):
             vars(self).pop(name, None)
 
-    def _compute(self, tokens: Sequence[int], start: int, last: int) -> None:
-        # The kernels check no bounds.
-        if start < 0 or len(tokens) > self.context:
-            raise DraftlightError(f"A pass takes from {last} to {self.context:,} tokens, not {len(tokens):,}.")
-        if not 0 <= min(tokens[start:]) <= max(tokens[start:]) < self.vocab_size:
-            raise DraftlightError(f"The text holds a token id that this model lacks: it has {self.vocab_size:,}.")
+    def _compute(self, text: Sequence[int], tree: Tree, last: int, moves: Moves) -> Floats:
+        """Whatever the slots lack of text and tree. If that fails, the moves may be owed, so nothing stays cached."""
         try:
-            self._cache.reserve(len(tokens))
+            self._run(text, tree, last, np.array(moves, np.int64))
         except BaseException:
             self.forget()
             raise
-        del self._tokens[start:]
+        self._slots.text += text[len(self._slots.text) :]
+        self._slots.tree = Tree(tuple(tree.tokens), tuple(tree.parents))
+        return self._logits[:last, : self.vocab_size]
+
+    def _run(self, text: Sequence[int], tree: Tree, last: int, moves: NDArray[np.int64]) -> None:
+        known, known_nodes, end = len(self._slots.text), len(self._slots.tree.tokens), len(text) + len(tree.tokens)
+        tokens = [*text[known:], *tree.tokens[known_nodes:]]
+        lineages = [0] * (len(text) - known) + _lineages(tree)[known_nodes:]
+        # The kernels check no bounds.
+        if not last <= end <= self.context or len(tree.tokens) > MAX_DRAFT:
+            raise DraftlightError(f"A pass takes from {last} to {self.context:,} tokens, not {end:,}.")
+        if not 0 <= min(tokens) <= max(tokens) < self.vocab_size:
+            raise DraftlightError(f"The text holds a token id that this model lacks: it has {self.vocab_size:,}.")
+        self._cache.reserve(end)
+        if last > len(self._logits):
+            self._logits = aligned(last * self._table.logits_stride).reshape(last, -1)
         first_wanted = len(tokens) - last
-        for begin in range(start, len(tokens), self.chunk):
-            new = tokens[begin : begin + self.chunk]
-            self._new_tokens[: len(new)] = new
-            wanted = max(begin + len(new) - max(begin, first_wanted), 0)
-            logits = address(self._logits[max(begin - first_wanted, 0) :])
-            counts = (len(new), begin, wanted)
-            self._pass[:] = Pass(address(self._new_tokens), *counts, logits, *self._cache.fields)
+        for at in range(0, len(tokens), self.chunk):
+            count = min(self.chunk, len(tokens) - at)
+            self._new_tokens[:count], self._lineages[:count] = tokens[at : at + count], lineages[at : at + count]
+            wanted = max(at + count - max(at, first_wanted), 0)
+            logits = address(self._logits[max(at - first_wanted, 0) :])
+            rows = (address(self._new_tokens), count, known + known_nodes + at, wanted, logits)
+            places = (len(text), address(self._lineages), address(moves), 0 if at else len(moves))
+            self._pass[:] = Pass(*rows, *places, *self._cache.fields)
             self._team.run(self._table.steps if wanted else self._table.steps_without_logits, address(self._pass))
-            self._tokens += new
+
+
+def _lineages(tree: Tree) -> list[int]:
+    lineages: list[int] = []
+    for node, parent in enumerate(tree.parents):
+        lineages.append(1 << node | (0 if parent == ROOT else lineages[parent]))
+    return lineages

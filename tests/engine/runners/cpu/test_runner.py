@@ -16,7 +16,9 @@ from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import compiling
 from draftlight.runners.cpu.packed_cache import cache_folder
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.sampling import Rule
 from draftlight.runners.select import start_runner
+from draftlight.runners.tree import ROOT, Tree
 from support.tiny import build_model, save_model
 from support.tiny_gguf import K_SHAPE, save_gguf
 
@@ -75,6 +77,27 @@ def test_any_series_of_calls_gives_the_bits_of_a_fresh_runner(tiny_target):
             used.read(tokens[: rng.randint(0, len(tokens))])
             fresh.forget()
             assert np.array_equal(used.logits(tokens, last), fresh.logits(tokens, last))
+
+
+@pytest.mark.parametrize("name", ["smollm2", "some windows"])
+def test_a_node_of_any_tree_has_the_bits_of_plain_decoding_and_so_has_the_text_that_follows_it(tmp_path, name):
+    family, config = FAMILIES[name]
+    rng, text, path = random.Random(2), TOKENS[:5], save_model(tmp_path, family, **config)
+    with start(path, threads=3) as used, start(path, threads=1) as plain:
+        while len(text) < 300:
+            parents = [
+                rng.randint(max(ROOT, node - rng.choice([1, 3, 40])), node - 1) for node in range(rng.randint(1, 32))
+            ]
+            tree, first = Tree(rng.sample(range(259), len(parents)), parents), ROOT
+            for size in sorted({rng.randint(1, len(parents)), len(parents)}):  # As a draft model grows its tree.
+                part = Tree(tree.tokens[:size], parents[:size])
+                rows = used.score(text, part, Rule(), 0, first).logits
+                for node, row in zip(range(first, size), rows, strict=True):
+                    assert np.array_equal(row, plain.logits(text + tree.path(node), 1)[0])
+                first = size
+            text = text + tree.path(rng.randrange(len(parents)))
+            assert used.cached([*text, 259]) == len(text)
+            text += rng.choices(range(259), k=rng.choice([0, 1, 1, 100]))
 
 
 @pytest.mark.parametrize(("tokens", "last"), [([259], 1), ([-1], 1), ([0] * 513, 1), ([0], 2)])

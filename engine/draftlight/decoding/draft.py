@@ -1,0 +1,81 @@
+"""A round's guesses, and how they grow: a level at a time, with one pass of the draft model for each level."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import islice, takewhile
+from threading import Event
+
+from draftlight.decoding.budget import Budget, Node
+from draftlight.decoding.drafters.protocol import Candidate, Guesser, Path
+from draftlight.runners.sampling import Rule
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
+
+
+@dataclass
+class Draft:
+    guesses: list[Candidate] = field(default_factory=list)
+    """Those to check, as the nodes of `tree`. The chain of first choices comes first."""
+    tree: Tree = NO_GUESSES
+    answers: dict[Guesser, dict[Path, Candidate | None]] = field(default_factory=dict)
+    """Each drafter's first choice wherever it was asked, checked or not."""
+    model_passes: list[tuple[int, float]] = field(default_factory=list)
+    """For how many places the draft model guessed in each of its passes, and in how many seconds."""
+    bar: float = 0.0
+    """The chance that pacing asked of the second guess."""
+
+
+def grow(
+    drafters: Sequence[Guesser],
+    text: list[int],
+    rule: Rule,
+    position: int,
+    budget: Budget,
+    end_ids: frozenset[int],
+    clock: Callable[[], float],
+    cancel: Event,
+) -> Draft:
+    """Guess what follows `text`, as far and as wide as the budget allows. The cheapest drafter comes first."""
+    draft, level = Draft(answers={drafter: {} for drafter in drafters}, bar=budget.bar), [Node()]
+    while level and len(level[0].path) < budget.depth and not cancel.is_set():
+        for drafter, answers in draft.answers.items():
+            if not (asked := level if drafter.free else budget.asks_model(level, drafter.wide)):
+                continue
+            began = clock()
+            guesses = drafter.guess(text, {node.path: node.next for node in asked}, rule, position)
+            if not drafter.free and any(guesses):
+                draft.model_passes.append((len(asked), clock() - began))
+            for node, guess in zip(asked, guesses, strict=True):
+                answers[node.path] = guess
+                if guess:
+                    node.next, node.guesser = guess, drafter
+        children = [child for node in level for child in _children(node, budget)]
+        level = [node for node in budget.admit(children) if node.path[-1] not in end_ids]
+    kept = budget.keep()
+    numbers = {node.path: number for number, node in enumerate(kept)}
+    draft.guesses = [node.guess for node in kept if node.guess]
+    draft.tree = Tree([node.path[-1] for node in kept], [numbers.get(node.path[:-1], ROOT) for node in kept])
+    return draft
+
+
+def _children(node: Node, budget: Budget) -> Iterator[Node]:
+    """The guesses for the place after a node, likeliest first."""
+    if (first := node.next) is None or node.guesser is None:
+        return
+    options, least = [first], budget.least_side_reach / node.reach
+    if budget.width > 1 and 1 - first.chance > least:
+        alternatives = islice(node.guesser.alternatives(first), budget.width - 1)
+        options += takewhile(lambda other: other.chance >= least, alternatives)
+    if (rival := first.rival) and rival.token_id != first.token_id:
+        # The later guess was made knowing the earlier, which can be right only where the later is wrong.
+        options.append(replace(rival, chance=rival.chance * (1 - first.chance)))
+    if len(options) > 1:
+        options.sort(key=lambda option: -option.chance)
+    if not budget.takes(options[0], node):
+        return
+    seen = set()
+    for rank, option in enumerate(options):
+        if option.token_id not in seen and (
+            rank == 0 or (option.chance >= least and (not option.pick or budget.takes(option, node)))
+        ):
+            seen.add(option.token_id)
+            yield Node((*node.path, option.token_id), node.reach * option.chance, node.main and rank == 0, option)
