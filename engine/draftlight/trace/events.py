@@ -48,7 +48,7 @@ class Notice:
     """Something that the user should know, though the work goes on."""
 
     kind: str
-    """`runner`, `gpu`, `draft`, `template`, `history`, `memory` or `thinking`."""
+    """`runner`, `gpu`, `draft`, `template`, `history`, `memory`, `thinking` or `request`."""
     message: str
 
 
@@ -151,6 +151,11 @@ class Round:
     """The time since the round before ended: drafting, checking, and all that happened between."""
     plain_seconds: float | None = None
     """What one token of plain decoding costs at this context length, from timed one-token passes."""
+    withdrawn: int = 0
+    """Characters that are taken back from the end of the earlier spans, before this round's are added.
+
+    A stopped reply had released them, and its resumption made them part of a stop string or a marker.
+    """
 
     @property
     def text(self) -> str:
@@ -180,6 +185,8 @@ class Finished:
     """The mean cost of a plain token over this reply's rounds."""
     in_thought: bool = False
     """The reply was cut off while the model was thinking."""
+    stop: str | None = None
+    """The stop string that ended the reply."""
 
 
 Event = Progress | Notice | Drafted | Round | Finished

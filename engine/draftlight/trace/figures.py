@@ -36,6 +36,8 @@ class Figures:
     """Guesses off the walked chains. The counts above leave them out."""
     side_wins: int = 0
     """Of the accepted guesses, those that won from a side branch."""
+    forced: int = 0
+    """Of the accepted guesses, those that a constraint forced."""
 
     def add(self, event: Event) -> None:
         if isinstance(event, Round) and event.tokens:
@@ -56,13 +58,15 @@ class Figures:
         self.plain_seconds = None if cost is None or self.plain_seconds is None else self.plain_seconds + cost
         self.branched += len(round_.branches)
         for place, guess in enumerate(round_.guesses):
-            self.side_wins += guess.side
             if place == len(self.drafted_at):
                 self.drafted_at.append(0)
                 self.accepted_at.append(0)
             self.drafted += 1
             self.drafted_at[place] += 1
-            self.accepted_at[place] += guess.verdict is Verdict.ACCEPTED
+            if guess.verdict is Verdict.ACCEPTED:
+                self.accepted_at[place] += 1
+                self.side_wins += guess.side
+                self.forced += guess.forced
             setattr(self, guess.verdict, getattr(self, guess.verdict) + 1)
 
     @staticmethod
@@ -124,15 +128,17 @@ class Figures:
         kept = self.accepted + self.tolerated
         gain = self.tokens / self.rounds
         cost = drafting + checking
+        walked = " on the walked paths" * bool(self.branched)
+        size = f" of {(self.drafted + self.branched) / self.rounds:.0f} guesses" * bool(self.branched)
         # How much faster the reply would have been without each of the three losses.
         causes = {
-            f"low acceptance: the target kept {kept} of {self.drafted} guesses": (
+            f"low acceptance: the target kept {kept} of {self.drafted} guesses{walked}": (
                 (self.drafted + self.rounds) / self.tokens
             ),
             f"a costly draft: guessing took {self.draft_seconds / self.seconds:.0%} of the time": (
                 cost / checking if checking else 0
             ),
-            f"costly checking: a check took {checking:.1f} times a plain pass": cost / (drafting + 1),
+            f"costly checking: a check{size} took {checking:.1f} times a plain pass": cost / (drafting + 1),
         }
         cause = max(causes, key=causes.__getitem__)
         if self.speedup < 1:

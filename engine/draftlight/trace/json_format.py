@@ -35,7 +35,7 @@ _Seconds = Annotated[float, Meta(ge=0, le=10**7)]
 _Share = Annotated[float, Meta(ge=0, le=1.001, description="a number from 0 to 1")]
 _Top = Annotated[list[tuple[_Whole, _Text, _Share]], Meta(max_length=MAX_TOP_CHOICES)]
 _NAMES = {"token_id": "id", "top_choices": "top", "draft_probability": "q", "target_probability": "p"}
-_ONLY_IF_SET = {"drafter", "side", "auto_width", "branches"}
+_ONLY_IF_SET = {"drafter", "side", "auto_width", "branches", "withdrawn"}
 
 
 class _Token(Struct, rename=_NAMES):
@@ -76,6 +76,7 @@ class _Round(Struct):
     plain_seconds: _Seconds | None = None
     auto_width: bool = False
     branches: Annotated[tuple[_Branch, ...], Meta(max_length=MAX_DRAFT)] = ()
+    withdrawn: _Whole = 0
 
 
 class _Finished(Struct):
@@ -85,6 +86,7 @@ class _Finished(Struct):
     cached_tokens: _Whole
     prompt_seconds: _Seconds
     in_thought: bool
+    stop: _Text | None = None
     time_to_first_token: _Seconds | None = None
     plain_seconds: _Seconds | None = None
 
@@ -255,6 +257,10 @@ def _check_round(round_: Round) -> None:
     for number, branch in enumerate(round_.branches, len(round_.guesses)):
         if branch.parent >= number or branch.verdict not in (Verdict.REJECTED, Verdict.DISCARDED):
             raise DraftlightError("a branch must follow an earlier guess, and be rejected or discarded.")
+        if branch.verdict is Verdict.REJECTED and branch.parent + 1 >= len(round_.tokens):
+            raise DraftlightError(f"branch {branch.token_id} cannot be rejected, since the walk never came to it.")
+    if any(guess.side for guess in (*round_.guesses[kept:], *round_.branches)):
+        raise DraftlightError("only a guess that was kept can have won from a side branch.")
     if any(span.position >= round_.position + len(round_.tokens) for span in round_.spans):
         raise DraftlightError("a span belongs to a token that the reply does not have yet.")
 

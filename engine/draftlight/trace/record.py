@@ -1,6 +1,6 @@
 """The record of one reply, live or finished."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from draftlight.trace.events import Drafted, Event, Finished, Notice, Proposal, Round
 from draftlight.trace.figures import Figures
@@ -22,6 +22,8 @@ class Trace:
     pending: tuple[Proposal, ...] = field(default=(), init=False, compare=False)
     """The guesses that the target is checking now."""
     figures: Figures = field(default_factory=Figures, init=False)
+    withdrawn: int = field(default=0, init=False, compare=False)
+    """Characters that were taken back so far. When it grows, the text of earlier rounds has changed."""
 
     def add(self, event: Event) -> None:
         self.figures.add(event)
@@ -29,12 +31,26 @@ class Trace:
             case Drafted():
                 self.pending = event.guesses
             case Round():
-                self.rounds.append(event)
+                self.rounds.append(self._withdrawing(event) if event.withdrawn else event)
                 self.pending, self.finished = (), None
             case Notice():
                 self.notices.append(event)
             case Finished():
                 self.pending, self.finished = (), event
+
+    def _withdrawing(self, round_: Round) -> Round:
+        """Cuts the earlier spans, so that those of a trace always join to its text."""
+        self.withdrawn += (left := round_.withdrawn)
+        for number in reversed(range(len(self.rounds))):
+            spans = list(self.rounds[number].spans)
+            while spans and left:
+                last = spans.pop()
+                kept, left = last.text[:-left], max(left - len(last.text), 0)
+                spans += [replace(last, text=kept)] * bool(kept)
+            self.rounds[number] = replace(self.rounds[number], spans=tuple(spans))
+            if not left:
+                break
+        return replace(round_, withdrawn=0)
 
     @property
     def text(self) -> str:

@@ -2,6 +2,7 @@ import pytest
 
 from draftlight import Reason
 from support.scripted import finished, make_round, make_trace
+from support.trees import tree_round, worked_trees
 
 
 def test_stopping_leaves_the_estimate_where_it_stood():
@@ -25,3 +26,15 @@ def test_the_ending_gives_the_estimate_if_the_rounds_have_none():
 def test_without_guesses_there_is_a_comparison_only_if_guessing_took_time(drafting, words):
     trace = make_trace([make_round(0, ["a"], draft_seconds=drafting, seconds=0.1 + drafting)])
     assert trace.figures.comparison == words
+
+
+def test_drafted_and_accepted_count_the_walked_chain_and_the_other_guesses_are_apart():
+    figures = worked_trees().figures
+    assert (figures.drafted, figures.accepted, figures.rejected, figures.discarded) == (7, 5, 1, 1)
+    assert (figures.branched, figures.side_wins, figures.forced) == (6, 2, 2)
+    assert figures.acceptance_by_position == pytest.approx([2 / 3, 2 / 3, 1])
+
+
+def test_a_costly_check_of_a_tree_is_explained_by_all_its_guesses():
+    round_ = tree_round(0, ["c", "."], {"a": {}, "b": {}, "c": {}}, check_seconds=0.3, seconds=0.31)
+    assert "a check of 3 guesses took 3.0 times a plain pass" in make_trace([round_]).figures.explanation

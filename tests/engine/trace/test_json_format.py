@@ -14,13 +14,14 @@ import draftlight
 from draftlight import DraftlightError, Notice, Round, Settings, Span, Trace
 from draftlight.trace import json_format as trace_format
 from support.scripted import USED, make_round, make_trace
+from support.trees import random_trees, worked_trees
 from support.worked_reply import TEXT, worked_rounds, worked_trace
 
 DOCUMENT = draftlight.trace_to_json(worked_trace())
 
 
-def changed(path, value):
-    document = place = copy.deepcopy(DOCUMENT)
+def changed(path, value, document=DOCUMENT):
+    document = place = copy.deepcopy(document)
     for key in path[:-1]:
         place = place[key]
     place[path[-1]] = value
@@ -64,6 +65,35 @@ def test_the_documented_example_is_a_trace():
     page = (Path(__file__).parents[3] / "docs" / "insight.md").read_text(encoding="utf-8")
     trace = draftlight.trace_from_json(json.loads(re.search(r"```json\n(.*?)```", page, re.S)[1]))
     assert (trace.text, trace.figures.accepted, trace.figures.rejected) == ("The cat", 1, 1)
+
+
+@pytest.mark.parametrize("trace", [worked_trees(), make_trace(random_trees("a b c d e f g " * 9))])
+def test_trees_and_forced_guesses_come_back_whole(trace):
+    assert draftlight.trace_from_json(json.loads(json.dumps(draftlight.trace_to_json(trace)))) == trace
+
+
+def test_a_chain_is_written_without_the_fields_of_trees():
+    assert not {"branches", "side", "drafter", "auto_width", "withdrawn"} & {path[-1] for path in paths(DOCUMENT)}
+
+
+@pytest.mark.parametrize(
+    ("path", "value", "cause"),
+    [
+        ((0, "branches", 0, "parent"), 3, "must follow an earlier guess"),
+        ((0, "branches", 0, "parent"), -2, "parent must be"),
+        ((0, "branches", 0, "verdict"), "accepted", "rejected or discarded"),
+        ((0, "branches", 1, "verdict"), "rejected", "the walk never came to it"),
+        ((1, "guesses", 0, "side"), True, "only a guess that was kept"),
+    ],
+)
+def test_a_damaged_tree_is_refused_by_its_cause(path, value, cause):
+    with pytest.raises(DraftlightError, match=cause):
+        draftlight.trace_from_json(changed(("rounds", *path), value, draftlight.trace_to_json(worked_trees())))
+
+
+def test_withdrawn_text_leaves_the_earlier_rounds_and_a_copy_does_not_lose_it_twice():
+    trace = make_trace([make_round(0, ["Hi", " E"], ["Hi"]), make_round(2, ["N"]), make_round(3, [""], withdrawn=2)])
+    assert (trace.text, draftlight.trace_from_json(draftlight.trace_to_json(trace)).text) == ("Hi ", "Hi ")
 
 
 def test_unknown_fields_are_skipped():
