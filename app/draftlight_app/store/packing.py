@@ -48,7 +48,7 @@ class Packer:
 
 def _shortened(round_: dict[str, Any]) -> dict[str, Any]:
     """The further digits of the top choices would be a third of a stored trace."""
-    for item in (*round_["tokens"], *round_["guesses"]):
+    for item in (*round_["tokens"], *round_["guesses"], *round_.get("branches", ())):
         item["top"] = [[token_id, text, float(f"{share:.4g}")] for token_id, text, share in item["top"]]
     return round_
 

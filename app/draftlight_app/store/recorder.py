@@ -5,11 +5,12 @@ import sqlite3
 import threading
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 
-from draftlight import Event, Finished, Notice, Reason, Round
+from draftlight import DraftlightError, Event, Finished, Notice, Reason, Round
 from draftlight_app.store import rows
 from draftlight_app.store.database import Database
-from draftlight_app.store.packing import Packer
+from draftlight_app.store.packing import Packer, unpack
 from draftlight_app.store.records import Message, Status, StoreError
 
 SAVE_SECONDS, RETRY_SECONDS = 0.5, 2.0
@@ -41,6 +42,8 @@ class Recorder:
         self._packer = Packer()
         self._trace, self._content, self._thought = b"", "", ""
         self._latest = message
+        self._withdrawn = False
+        """Text that is in the database has been taken back since the last save."""
         self._status = Status.STOPPED
         self._lock = threading.RLock()
         self._closed, self._done = threading.Event(), threading.Event()
@@ -108,11 +111,18 @@ class Recorder:
         self._thought += thought
         latest = self._latest
         self._latest = dataclasses.replace(latest, content=latest.content + content, thought=latest.thought + thought)
+        if any(isinstance(event, Round) and event.withdrawn for event in events):
+            with suppress(DraftlightError):  # The reply was removed meanwhile, or the save that follows fails too.
+                trace = unpack(self.packed_trace())  # Only it knows whether thought or answer was taken back.
+                self._latest = dataclasses.replace(latest, content=trace.text, thought=trace.thought)
+                self._withdrawn = True
 
     def _save(self) -> None:
         def write(connection: sqlite3.Connection) -> None:
             if self._trace:
                 rows.append_chunk(connection, self.message.id, self._trace, self._content, self._thought)
+            if self._withdrawn:
+                rows.set_streamed_text(connection, self.message.id, self._latest.content, self._latest.thought)
             if self._closed.is_set():
                 rows.end_reply(connection, self.message.id, self.message.status, self.message.error)
 
@@ -125,7 +135,7 @@ class Recorder:
                 self._warn(f"{self.NOT_SAVED} {error} Draftlight keeps it in memory, and goes on trying.")
             self.failing = True
         else:
-            self._trace, self._content, self._thought = b"", "", ""
+            self._trace, self._content, self._thought, self._withdrawn = b"", "", "", False
             failed, self.failing, self.saved = self.failing, False, self._closed.is_set()
             if self.saved:
                 self._done.set()

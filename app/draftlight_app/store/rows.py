@@ -168,6 +168,12 @@ def append_chunk(connection: sqlite3.Connection, message_id: int, trace: bytes, 
     )
 
 
+def set_streamed_text(connection: sqlite3.Connection, message_id: int, content: str, thought: str) -> None:
+    """In place of all that a streaming reply has so far."""
+    connection.execute("UPDATE messages SET content = ?, thought = ? WHERE id = ?", [content, thought, message_id])
+    connection.execute("UPDATE chunks SET content = '', thought = '' WHERE message = ?", [message_id])
+
+
 def packed_trace(connection: sqlite3.Connection, message_id: int) -> bytes:
     return b"".join(chunk["trace"] for chunk in _chunks(connection, message_id))
 

@@ -183,6 +183,26 @@ def test_older_forms_of_openais_api_are_kept_and_unknown_fields_are_reported(sto
     assert result.summary.endswith('not text: 1; the field "rating": 1; the field "tools": 1.')
 
 
+PENALTIES = {"presence_penalty": 1.5, "frequency_penalty": -1}
+LM_STUDIO_PENALTIES = [
+    {"key": "llm.prediction.llama.presencePenalty", "value": {"checked": True, "value": 1.5}},
+    {"key": "llm.prediction.llama.frequencyPenalty", "value": {"checked": True, "value": -1}},
+]
+
+
+@pytest.mark.parametrize(
+    "chat",
+    [
+        API | PENALTIES,
+        {"chat": OPEN_WEBUI["chat"] | {"params": PENALTIES}},
+        LM_STUDIO | {"perChatPredictionConfig": {"fields": LM_STUDIO_PENALTIES}},
+    ],
+)
+def test_presence_and_frequency_penalties_are_kept(store, take, chat):
+    take([chat])
+    assert store.chats()[0].settings == Settings(**PENALTIES)
+
+
 def test_a_zip_gives_the_chats_of_all_its_parts(store, take):
     parts = {f"x/conversations-00{n}.json": [CHATGPT | {"title": str(n)}] for n in range(2)}
     take(zipped({**parts, "x/user.json": {}, "__MACOSX/x/._conversations-000.json": 0}))

@@ -15,6 +15,8 @@ _SETTINGS = {
     "topPSampling": "top_p",
     "minPSampling": "min_p",
     "repeatPenalty": "repetition_penalty",
+    "llama.presencePenalty": "presence_penalty",
+    "llama.frequencyPenalty": "frequency_penalty",
     "maxPredictedTokens": "max_tokens",
     "stopStrings": "stop",
 }

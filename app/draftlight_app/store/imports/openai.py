@@ -12,7 +12,10 @@ _ROLES = {
     **{"developer": "system", "human": "user", "model": "assistant", "ai": "assistant", "function": "tool"},
 }
 _EXTRA = {"name": str, "tool_call_id": str, "tool_calls": list}
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "max_tokens", "stop")
+_SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("seed", "max_tokens", "stop"),
+)
 _THOUGHT = re.compile(r"\s*<think>(.*?)</think>\s*", re.DOTALL)
 BOOKKEEPING = frozenset({"id", "user_id", "object", "type", "status", "stream", "usage", "tokenCount", "thread_id"})
 """Fields that say nothing of the chat itself."""
