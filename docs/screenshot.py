@@ -14,7 +14,7 @@ os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 from draftlight_app.store import Unsent
 from draftlight_app.window import application
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.state.marks import Place, lost_guesses
+from draftlight_app.window.state.marks import Place
 
 PAIR = {"model": "HuggingFaceTB/SmolLM2-1.7B-Instruct", "draft": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 EARLIER = ["What is the capital of Portugal?", "Translate “good morning” into French."]
@@ -37,9 +37,9 @@ async def main() -> None:
         await asyncio.sleep(0.2)
     if session.shown is None or (trace := session.shown_trace) is None:
         raise SystemExit("\n".join(alert.text for alert in session.alerts.shown))
-    # The inspector shows the rejected guess that the draft model was surest of.
-    rejected = [Place(number, lost[0], True) for number, r in enumerate(trace.rounds) if (lost := lost_guesses(r))]
-    place = max(rejected, key=lambda place: trace.rounds[place.round].guesses[place.index].draft_probability or 0)
+    # The inspector shows the side branch that gained the most.
+    won = [Place(n, at) for n, r in enumerate(trace.rounds) for at, guess in enumerate(r.guesses) if guess.side]
+    place = max(won, key=lambda place: len(trace.rounds[place.round].tokens) - place.index)
     window.side.select(session.shown, place)
     await asyncio.sleep(1.5)
     window.grab().save(str(Path(__file__).with_suffix(".png")))

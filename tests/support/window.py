@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QAbstractButton, QLabel
 from draftlight_app.window.application import open_window
 from draftlight_app.window.reading.legend import mark_format
 from draftlight_app.window.reading.trace_text import GAP
-from draftlight_app.window.state.marks import Mark
+from draftlight_app.window.state.marks import Look, Mark, Origin
 from support.qt import until
 from support.scripted import Scripted
 
@@ -101,7 +101,7 @@ def mark_of_format(style):
     def lines(format_):
         return format_.underlineStyle(), format_.fontStrikeOut(), format_.fontStrikeOut() and format_.fontItalic()
 
-    return next(mark for lookup in (False, True) for mark in Mark if lines(mark_format(mark, lookup)) == lines(style))
+    return next(mark for origin in Origin for mark in Mark if lines(mark_format(Look(mark, origin))) == lines(style))
 
 
 def marked(view):

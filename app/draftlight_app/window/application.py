@@ -121,12 +121,18 @@ def _application() -> QApplication:
 
     qInstallMessageHandler(explain_abort)
     application = QApplication(["draftlight"])
-    qInstallMessageHandler(None)
+    qInstallMessageHandler(_log_message)
     application.setApplicationName("Draftlight")
     application.setDesktopFileName("draftlight")
     application.setWindowIcon(application_icon())
     application.setQuitOnLastWindowClosed(False)
     return application
+
+
+def _log_message(kind: QtMsgType, _context: QMessageLogContext, message: str) -> None:
+    if kind == QtMsgType.QtFatalMsg or sys.warnoptions:  # PYTHONWARNINGS=default shows what libraries say.
+        print(message, file=sys.stderr, flush=True)
+    logging.getLogger("qt").warning(message)
 
 
 def _apply_theme(preferences: Preferences) -> None:

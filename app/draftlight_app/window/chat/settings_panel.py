@@ -34,6 +34,16 @@ _NUMBERS: dict[str, tuple[str, float, float, float, str, str]] = {
     "top_p": ("Top-p", 0, 1, 0.05, "", "Draw only from the likeliest tokens that add up to this probability."),
     "min_p": ("Min-p", 0, 1, 0.01, "Off", "Leave out tokens with less than this share of the top probability."),
     "repetition_penalty": ("Repetition penalty", 0.01, 100, 0.05, "", "Above 1, a token is less likely to recur."),
+    "presence_penalty": (
+        "Presence penalty",
+        *(-2, 2, 0.1, ""),
+        "Above 0, a token that the reply already holds is less likely, however often it has come.",
+    ),
+    "frequency_penalty": (
+        "Frequency penalty",
+        *(-2, 2, 0.1, ""),
+        "Above 0, a token becomes less likely each time that the reply uses it.",
+    ),
     "draft_min": ("Shortest draft", 0, MAX_DRAFT, 1, "Any", "A draft of fewer guesses is dropped without a check."),
     "leniency": (
         "Leniency",
@@ -121,7 +131,7 @@ class SettingsPanel(QScrollArea):
         numbers("temperature", "max_tokens")
         add("Seed", self.seed, "One seed gives one text, whatever the draft settings.")
         add("Thinking", self.thinking, "Whether the model thinks before it answers.")
-        numbers("top_k", "top_p", "min_p", "repetition_penalty")
+        numbers("top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty")
         add(
             "Stop at",
             self.stop,

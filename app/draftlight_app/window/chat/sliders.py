@@ -1,4 +1,4 @@
-"""The two sliders and the line of figures: all that a newcomer sees of speculation."""
+"""The three sliders and the line of figures: all that a newcomer sees of speculation."""
 
 from collections.abc import Callable
 
@@ -6,17 +6,25 @@ from PySide6.QtCore import QPointF, QRectF, QSignalBlocker, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSlider, QStyle, QWidget
 
-from draftlight import MAX_DRAFT, Trace
+from draftlight import MAX_DRAFT, MAX_WIDTH, Trace
 from draftlight_app.window.kit.dense import Dense, dense_size
 from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.theme import theme
-from draftlight_app.window.kit.widgets import ElidedLabel, button, column, label, row, tip
+from draftlight_app.window.kit.widgets import button, column, label, row, tip
 from draftlight_app.window.state.captions import figures_of
 from draftlight_app.window.state.definitions import FIGURES, capital
-from draftlight_app.window.state.moves import Move, Stretches, auto_choices, last_move, unusual, values_of
+from draftlight_app.window.state.moves import (
+    Move,
+    Stretches,
+    Values,
+    auto_choices,
+    grows_trees,
+    last_move,
+    unusual,
+    values_of,
+)
 from draftlight_app.window.state.session import Session
 
-AUTO = -1
 _HANDLE = 14
 """Its width in the style sheet."""
 _POINTER = 4
@@ -38,8 +46,8 @@ class Scale(QWidget):
         return self.minimumSizeHint()
 
     def x_of(self, position: float) -> float:
-        most, room = 10 * self._slider.maximum(), self.width() - _HANDLE
-        return _HANDLE / 2 + QStyle.sliderPositionFromValue(10 * AUTO, most, round(10 * position), room)
+        least, most, room = 10 * self._slider.minimum(), 10 * self._slider.maximum(), self.width() - _HANDLE
+        return _HANDLE / 2 + QStyle.sliderPositionFromValue(least, most, round(10 * position), room)
 
     def paintEvent(self, event: QPaintEvent) -> None:
         font, colours = self.font(), theme().colours
@@ -66,41 +74,42 @@ class AutoSlider(QWidget):
     moved = Signal(object)
     """The position, or None for Auto."""
 
-    def __init__(self, name: str, sentence: str, more: str, most: int, write: Callable[[float], str]) -> None:
+    def __init__(self, name: str, sentence: str, more: str, positions: range, write: Callable[[float], str]) -> None:
         super().__init__()
-        self._write = write
+        self._write, self._sentence = write, sentence
         self.slider = QSlider(Qt.Orientation.Horizontal)
-        self.slider.setRange(AUTO, most)
-        self.slider.setPageStep(most // 10)
+        self.slider.setRange(positions.start - 1, positions.stop - 1)
+        self.slider.setPageStep(max(len(positions) // 10, 1))
         self.slider.setAccessibleName(name)
         self.slider.valueChanged.connect(self._moved)
         self.value, self.scale, self.speeds = label(role="heading"), Scale(self.slider), label(role="figure", wrap=True)
         self.setToolTip(tip(f"{sentence} {more} At the far left, Auto chooses for each round."))
         self.scale.setToolTip(tip(FIGURES["auto"]))
-        self._sentence = ElidedLabel(sentence, "muted")
+        self.note = label(sentence, "muted", wrap=True)
         title = row(label(name), self.value, None, spacing=8)
-        self.setLayout(column(title, self.slider, self.scale, self._sentence, self.speeds, None, spacing=0))
+        self.setLayout(column(title, self.slider, self.scale, self.note, self.speeds, None, spacing=0))
         self.speeds.hide()
 
     def _moved(self, position: int) -> None:
-        self.moved.emit(None if position == AUTO else position)
+        self.moved.emit(None if position == self.slider.minimum() else position)
 
     def show_value(self, position: float | None, chosen: float | None) -> None:
         """`chosen` is what Auto has taken of late."""
         with QSignalBlocker(self.slider):
-            self.slider.setValue(AUTO if position is None else round(position))
+            self.slider.setValue(self.slider.minimum() if position is None else round(position))
         auto = "Auto" if chosen is None else f"Auto: {self._write(chosen)}"
         self.value.setText(auto if position is None else self._write(position))
-        self.slider.setAccessibleDescription(self.value.text())
         if chosen is not None and chosen != self.scale.chosen:
             self.scale.chosen = chosen
             self.scale.update()
 
-    def show_move(self, move: Move | None) -> None:
-        """The speeds take the place of the sentence, which whoever moves the slider has read."""
+    def show_notes(self, move: Move | None, limit: str = "") -> None:
+        """The speeds take the place of the sentence, which whoever moves the slider has read. So does a `limit`."""
+        self.note.setText(limit or self._sentence)
+        self.slider.setAccessibleDescription(f"{self.value.text()}. {self.note.text()}")
         self.speeds.setText(move.speeds if move else "")
         self.speeds.setToolTip(tip(f"{capital(move.changed)}. {FIGURES['move']}") if move else "")
-        self._sentence.setVisible(move is None)
+        self.note.setVisible(move is None or bool(limit))
         self.speeds.setVisible(move is not None)
 
 
@@ -115,19 +124,27 @@ class Sliders(QWidget):
         """The latest of the loaded pair, whatever their chat."""
         self.length = AutoSlider(
             "Draft length",
-            "The most tokens guessed in one round.",
+            "How far ahead to guess.",
             "Longer drafts gain more when they are right, and waste more when they are wrong. Off is plain decoding.",
-            MAX_DRAFT,
+            range(MAX_DRAFT + 1),
             lambda position: f"{position:g}" if position else "off",
+        )
+        self.breadth = AutoSlider(
+            "Width",
+            "How many guesses for one place.",
+            "At 1 a draft is a chain. Wider, it is a tree: if the first choice is wrong, another may be right.",
+            range(1, MAX_WIDTH + 1),
+            lambda position: "chain" if position == 1 else f"{position:g}",
         )
         self.threshold = AutoSlider(
             "Threshold",
-            "A guess less sure than this ends the draft.",
-            "It applies to the draft model, not to lookup. It changes the speed, never the text.",
-            100,
+            "How sure a guess must be.",
+            "A guess less sure than this ends the draft. It applies to the draft model, not to lookup.",
+            range(101),
             lambda position: f"{position / 100:.2f}",
         )
         self.length.moved.connect(lambda position: session.drafting.change({"draft_max": position}))
+        self.breadth.moved.connect(lambda position: session.drafting.change({"draft_width": position}))
         self.threshold.moved.connect(
             lambda position: session.drafting.change({"draft_p_min": None if position is None else position / 100})
         )
@@ -135,11 +152,12 @@ class Sliders(QWidget):
         self.others.setToolTip(tip("Draft settings that have no slider. They are in the chat's settings."))
         self.again.setToolTip(tip(FIGURES["run_again"]))
         self.again.clicked.connect(self.run_again)
-        both = row(spacing=18, margins=(10, 0, 4, 0))
-        for slider in (self.length, self.threshold):
-            both.addWidget(slider, 1)
+        self._sliders = {"draft_max": self.length, "draft_width": self.breadth, "draft_p_min": self.threshold}
+        sliders = row(spacing=18, margins=(10, 0, 4, 0))
+        for slider in self._sliders.values():
+            sliders.addWidget(slider, 1)
         self.again.setStyleSheet("QPushButton { padding: 1px 8px; }")
-        self.setLayout(column(both, flow(self.again, self.others, spacing=10, margins=(10, 2, 0, 0)), spacing=0))
+        self.setLayout(column(sliders, flow(self.again, self.others, spacing=10, margins=(10, 2, 0, 0)), spacing=0))
         Dense(self)
         session.drafting.changed.connect(self.refresh)
         session.shown_changed.connect(self.refresh)
@@ -149,12 +167,17 @@ class Sliders(QWidget):
     def refresh(self) -> None:
         values, trace = values_of(self._session.settings), self._session.shown_trace
         self._note(trace)
-        length, threshold = auto_choices(trace)
-        self.length.show_value(values["draft_max"], length)
-        self.threshold.show_value(_hundredths(values["draft_p_min"]), _hundredths(threshold))
+        chosen, info = auto_choices(trace), self._session.loader.info
+        checks_trees = info is None or info.checks_trees
+        limit = _why_a_chain(values, checks_trees)
+        self.length.show_value(values["draft_max"], chosen.length)
+        self.breadth.show_value(values["draft_width"], 1 if limit else chosen.width)
+        self.breadth.slider.setEnabled(checks_trees)
+        self.threshold.show_value(_hundredths(values["draft_p_min"]), _hundredths(chosen.threshold))
         move = last_move(self._replies, values)
-        for slider, name in ((self.length, "draft_max"), (self.threshold, "draft_p_min")):
-            slider.show_move(move if move and move.before.values[name] != values[name] else None)
+        for name, slider in self._sliders.items():
+            moved = move if move and move.before.values[name] != values[name] else None
+            slider.show_notes(moved, limit if slider is self.breadth else "")
         self.others.setText(f"Also set: {', '.join(unusual(values))}")
         self.others.setVisible(bool(unusual(values)))
         self.again.setVisible(move is not None and bool(trace and trace.rounds))
@@ -165,12 +188,21 @@ class Sliders(QWidget):
         info, live = self._session.loader.info, self._session.conversation.live
         if (pair := info and (info.model, info.draft)) != self._pair:
             self._pair, self._replies = pair, []
-            self.length.scale.chosen = self.threshold.scale.chosen = None
+            for slider in self._sliders.values():
+                slider.scale.chosen = None
             self.update()
         written = live.trace if live else None if self._replies else trace
         known = self._replies and self._replies[-1].trace is written
         if written is not None and not known and (written.model, written.draft) == pair:
             self._replies = [*self._replies[1 - _REPLIES_KEPT :], Stretches(written)]
+
+
+def _why_a_chain(values: Values, checks_trees: bool) -> str:
+    """Empty unless drafts are chains though the width's slider does not say so."""
+    if not checks_trees:
+        return "This runner checks only chains."
+    fixed = values["draft_width"] is None and values["draft_max"] and not grows_trees(values)
+    return "Length and threshold are both fixed." if fixed else ""
 
 
 def _hundredths(share: float | None) -> float | None:

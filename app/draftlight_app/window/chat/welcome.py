@@ -4,7 +4,7 @@ from functools import partial
 from importlib import import_module
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QLabel, QScrollArea, QSizePolicy, QWidget
+from PySide6.QtWidgets import QLabel, QScrollArea, QWidget
 
 from draftlight.models import short_name
 from draftlight_app.window.kit.flow import flow
@@ -86,9 +86,6 @@ class Welcome(QScrollArea):
                 return
             view = replay.ReplayView(trace)
             view.set_looping(True)
-            # The text takes whatever height is left, so that the round below it shows in a small window too.
-            view.text.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
-            view.text.setMinimumHeight(2 * view.text.fontMetrics().height())
             view.slider.hide()
             self.replay = QWidget()
             self.replay.setLayout(column(label("While you wait: a recorded reply, slowed down", "heading"), view))

@@ -17,7 +17,7 @@ from draftlight_app.window.state.session import Session
 _VIEWS = {
     View.TEXT: "The reply alone, without marks",
     View.MARKS: "The reply with its accepted and rejected guesses",
-    View.TOKENS: "The source text, with every guess that was made",
+    View.TOKENS: "The source text, with its discarded guesses too",
 }
 
 

@@ -70,6 +70,7 @@ class Workspace(QMainWindow):
         self.side.round_selected.connect(transcript.select_round)
         self.side.changed.connect(self._side_changed)
         self.serving.status_changed.connect(self.status.server.setText)
+        self.serving.marked.connect(self.status.show_served)
         self.serving.failed.connect(lambda text: self.session.alerts.replace(Alert("server", text)))
         self._splitter.splitterMoved.connect(self._dragged)
         theme().changed.connect(self._arrange)
@@ -127,6 +128,7 @@ class Workspace(QMainWindow):
     def _leave_server(self) -> None:
         if self.shows_server:
             self._pages.removeWidget(self.serving)
+            self.status.show_served(None)
             self.side.setVisible(bool(self.side.pages))
             self._arrange()
 

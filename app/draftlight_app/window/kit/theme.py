@@ -35,6 +35,10 @@ class Colours:
     accepted_fill: str
     lookup: str
     lookup_fill: str
+    side: str
+    side_fill: str
+    forced: str
+    forced_fill: str
     tolerated: str
     tolerated_fill: str
     rejected: str

@@ -7,10 +7,10 @@ from PySide6.QtWidgets import QWidget
 
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import row, tip
-from draftlight_app.window.state.marks import MEANINGS, Look, Mark
+from draftlight_app.window.state.marks import LEGEND, Look, Mark, Origin
 
 _Line = QTextCharFormat.UnderlineStyle
-_LOOKUP = "A dashed line: the guess was looked up in earlier text, and did not come from the draft model."
+_ORIGINS = {Origin.LOOKUP: (_Line.DashUnderline, "lookup"), Origin.GRAMMAR: (_Line.DashDotLine, "forced")}
 
 
 def _tint(name: str, alpha: float) -> QColor:
@@ -19,14 +19,14 @@ def _tint(name: str, alpha: float) -> QColor:
     return colour
 
 
-def mark_format(mark: Mark, lookup: bool = False, *, light: bool = False) -> QTextCharFormat:
+def mark_format(look: Look, *, light: bool = False) -> QTextCharFormat:
     """To be merged over the text's own format. Tokens of the reply keep their ink, so highlighted code stays so.
 
-    `light` is for prose that is read at length: lines alone, with no tint behind the two common marks.
+    `light` is for prose that is read at length: lines alone, with no tint behind the common marks.
     """
-    colours, style = theme().colours, QTextCharFormat()
+    colours, style, mark = theme().colours, QTextCharFormat(), look.mark
     if mark is Mark.ACCEPTED:
-        style.setBackground(_tint("lookup_fill" if lookup else "accepted_fill", 0.7))
+        style.setBackground(_tint(f"{look.colour}_fill", 0.7))
         style.setUnderlineStyle(_Line.SingleUnderline)
         style.setUnderlineColor(_tint("accepted", 0.6 if light else 0.3))
     elif mark is Mark.TOLERATED:
@@ -45,10 +45,14 @@ def mark_format(mark: Mark, lookup: bool = False, *, light: bool = False) -> QTe
         style.setForeground(QColor(colours.pending))
         style.setUnderlineStyle(_Line.DotLine)
         style.setFontItalic(True)
-    if lookup and mark is not Mark.TOLERATED:
-        style.setUnderlineStyle(_Line.DashUnderline)
-        style.setUnderlineColor(_tint("lookup", 0.8))
-    if light and mark is not Mark.TOLERATED:
+    if look.origin in _ORIGINS and mark is not Mark.TOLERATED:
+        line, colour = _ORIGINS[look.origin]
+        style.setUnderlineStyle(line)
+        style.setUnderlineColor(_tint(colour, 0.8))
+    if look.side:
+        style.setFontOverline(True)
+        style.setUnderlineColor(_tint(look.colour, 0.8))
+    elif light and mark is not Mark.TOLERATED:
         style.clearBackground()
     return style
 
@@ -75,7 +79,7 @@ class _Sample(QWidget):
         style = QTextCharFormat()
         style.setFontPointSize(theme().caption_size)
         style.setForeground(QColor(theme().colours.text))
-        style.merge(mark_format(*self._look, light=self._light))
+        style.merge(mark_format(self._look, light=self._light))
         self._text.clear()
         QTextCursor(self._text).insertText(self._name, style)
         self.setFixedSize(self._text.size().toSize())
@@ -90,14 +94,10 @@ class Legend(QWidget):
     def __init__(self) -> None:
         super().__init__()
         self.setAccessibleName("Legend")
-        self._samples = {mark: _Sample(mark.value, Look(mark), MEANINGS[mark]) for mark in Mark}
-        self._lookup = _Sample("from lookup", Look(Mark.ACCEPTED, lookup=True), _LOOKUP)
-        accepted, *others = self._samples.values()
-        self.setLayout(row(accepted, self._lookup, *others, spacing=7))
+        self._samples = {name: _Sample(name, *entry) for name, entry in LEGEND.items()}
+        self.setLayout(row(*self._samples.values(), spacing=7))
 
-    def show_marks(self, marks: Collection[Mark], light: bool = False) -> None:
-        for sample in (self._lookup, *self._samples.values()):
+    def show_marks(self, names: Collection[str], light: bool = False) -> None:
+        for name, sample in self._samples.items():
             sample.set_light(light)
-        self._lookup.setVisible(Mark.ACCEPTED in marks)
-        for mark, sample in self._samples.items():
-            sample.setVisible(mark in marks)
+            sample.setVisible(name in names)

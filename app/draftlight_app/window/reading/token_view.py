@@ -16,11 +16,12 @@ from draftlight_app.window.state.marks import (
     Look,
     Place,
     look_of,
-    lost_guesses,
     one_line,
     pending_guesses,
     place_of,
+    reading_order,
 )
+from draftlight_app.window.state.round_tree import guess_at
 
 _PIECES_A_STEP = 400
 _FENCE = re.compile(r"[\s>]*(`{3,}(?=[^`]*$)|~{3,})")
@@ -91,7 +92,7 @@ class TokenView(TraceText):
 
     def _style(self, look: Look) -> QTextCharFormat:
         if (style := self._styles.get((look, code := bool(self._fence)))) is None:
-            style = self._styles[look, code] = mark_format(*look)
+            style = self._styles[look, code] = mark_format(look)
             if code:
                 style.setFontFamilies(mono_font().families())
                 style.setFontFixedPitch(True)
@@ -102,23 +103,21 @@ class TokenView(TraceText):
         return self._part == "all" or thought == (self._part == "thought")
 
     def _write_round(self, cursor: QTextCursor, trace: Trace, number: int) -> None:
-        round_ = trace.rounds[number]
-        lost = lost_guesses(round_) if self._show_rejected else []
-        for span in round_.spans:
-            self._thinking = span.thought
-            if lost and span.position >= round_.position + lost[0]:
-                self._write_lost(cursor, trace, number, lost)
-                lost = []
-            if self._shows(span.thought):
-                self._write_span(cursor, trace, span)
-        self._write_lost(cursor, trace, number, lost)
+        parts = list(reading_order(trace.rounds[number]))
+        for at, part in enumerate(parts):
+            # A struck guess belongs to the thought or the answer as the text after it does.
+            self._thinking = next((span.thought for span in parts[at:] if isinstance(span, Span)), self._thinking)
+            if not isinstance(part, Span):
+                self._write_lost(cursor, trace, number, part)
+            elif self._shows(part.thought):
+                self._write_span(cursor, trace, part)
 
     def _write_lost(self, cursor: QTextCursor, trace: Trace, number: int, lost: list[int]) -> None:
-        if not (lost and self._shows(self._thinking)):
+        if not (self._show_rejected and self._shows(self._thinking)):
             return
         for index in lost:
             place, start = Place(number, index, guess=True), cursor.position()
-            text = one_line(trace.rounds[number].guesses[index].text)
+            text = one_line(guess_at(trace.rounds[number], index).text)
             self._write_guesses(cursor, [(text, look_of(trace, place))], self._style(PLAIN))
             self.pieces.append(Piece(start, cursor.position(), place))
         self._write_guesses(cursor, [(GAP, PLAIN)], QTextCharFormat())

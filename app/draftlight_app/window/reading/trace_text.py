@@ -271,6 +271,6 @@ class TraceText(QTextEdit):
         """Text that is not part of the reply, and so is never copied."""
         for text, look in guesses:
             style = QTextCharFormat(base)
-            style.merge(mark_format(*look))
+            style.merge(mark_format(look))
             style.setProperty(COPY_AS, "")
             cursor.insertText(text, style)

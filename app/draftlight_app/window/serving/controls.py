@@ -8,7 +8,7 @@ from draftlight_app.window.kit.numbers import WholeBox
 from draftlight_app.window.kit.widgets import STRETCH, IconButton, column, label, row, set_role
 from draftlight_app.window.serving.switch import Switch
 
-_OFF = "Editors and scripts on this machine can use the loaded pair through an OpenAI-compatible API."
+_OFF = "Editors and scripts on this machine can use the loaded pair through OpenAI's or Anthropic's API."
 _ON = "Give this base URL to the other program. Any model name and API key will do."
 
 

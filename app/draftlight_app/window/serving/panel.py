@@ -20,6 +20,7 @@ class ServingPanel(QWidget):
     status_changed = Signal(str)
     """Empty while the server is off."""
     failed = Signal(str)
+    marked = Signal(object)
 
     def __init__(self, worker: Worker, preferences: Preferences, parent: QWidget | None = None) -> None:
         super().__init__(parent)
@@ -47,6 +48,7 @@ class ServingPanel(QWidget):
 
             self.controls = Controls(self.switch, self.toggle)
             self.watching = Watching(self.switch, self.controls)
+            self.watching.marked.connect(self.marked)
             self._layout.addWidget(self.watching)
 
     def _report(self) -> None:

@@ -1,6 +1,6 @@
 """The requests, one of their replies in the chat's colours, and the inspector beside it."""
 
-from PySide6.QtCore import Qt, QTimer
+from PySide6.QtCore import Qt, QTimer, Signal
 from PySide6.QtGui import QShowEvent
 from PySide6.QtWidgets import QCheckBox, QSplitter, QWidget
 
@@ -11,12 +11,16 @@ from draftlight_app.window.reading.token_view import TokenView
 from draftlight_app.window.serving.history import Request
 from draftlight_app.window.serving.request_list import RequestList
 from draftlight_app.window.serving.switch import Switch
+from draftlight_app.window.state.marks import legend_of
 
 _FRAME_MS, _WAITING_MS = 33, 250
 _NOTHING_YET = "Requests appear here while they are answered. They are not saved."
 
 
 class Watching(QSplitter):
+    marked = Signal(object)
+    """The names of the marks that the shown reply needs in the legend."""
+
     def __init__(self, switch: Switch, controls: QWidget) -> None:
         super().__init__()
         self._switch = switch
@@ -101,6 +105,8 @@ class Watching(QSplitter):
             self.reply.refresh()
             self.insight.refresh()
         self._changed = set()
+        if self.isVisible():
+            self.marked.emit(legend_of(trace))
         question = shown.question if shown else ""
         self.question.setText(" ".join(question[:300].split()))
         self.question.setVisible(bool(question))

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from draftlight import EngineInfo, Progress, Reason, Trace
 from draftlight.models import short_name
 from draftlight_app.store import Message, Status
-from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, duration, percent
+from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, duration, listed, percent
 from draftlight_app.window.state.moves import Stretches
 
 _RUNNERS = {"cpu": "Tuned CPU runner", "cuda": "CUDA runner", "transformers": "transformers runner"}
@@ -31,11 +31,16 @@ def figures_of(trace: Trace) -> dict[str, Figure]:
         + f"{figures.rejected:,} rejected, {figures.discarded:,} discarded. "
         + f"{count(figures.tokens - figures.accepted - figures.tolerated, 'token')} from the target."
     )
+    fates += f" {count(figures.forced, 'guess')} forced by the schema." * bool(figures.forced)
+    others = f"{count(figures.branched, 'other guess')} checked beside the walked paths."
     per_round = f"{decimal(figures.tokens_per_round)} tokens per round" if figures.drafted else ""
     return {
         "speed": Figure(f"{decimal(figures.tokens_per_second)} tokens/s", FIGURES["speed"]),
         "speedup": Figure(figures.comparison, f"{FIGURES['speedup']}\n\n{figures.explanation}".strip()),
         "acceptance": Figure(kept if figures.drafted else "no guesses", f"{FIGURES['acceptance']}\n\n{fates}"),
+        "side_wins": Figure(
+            f"{figures.side_wins:,} from side branches" * bool(figures.branched), f"{FIGURES['side_wins']}\n\n{others}"
+        ),
         "tokens_per_round": Figure(per_round, FIGURES["tokens_per_round"]),
         "first_token": Figure(f"first token after {duration(figures.time_to_first_token)}", FIGURES["first_token"]),
     }
@@ -47,9 +52,10 @@ def made_by(trace: Trace) -> str:
     drafting = [stretch.values for stretch in stretches.all if stretch.values["draft_max"] != 0]
     drafters = [short_name(trace.draft)] if trace.draft and drafting else []
     drafters += ["lookup"] * any(values["lookup"] for values in drafting)
+    drafters += ["the schema"] * bool(trace.figures.forced)
     if not drafters:
         return f"{short_name(trace.model)}, without guessing"
-    return f"{short_name(trace.model)}, with guesses from {' and '.join(drafters)} · {stretches.name}"
+    return f"{short_name(trace.model)}, with guesses from {listed(drafters)} · {stretches.name}"
 
 
 def summary_of(message: Message, trace: Trace | None, last: bool) -> Figure:

@@ -7,7 +7,20 @@ FIGURES = {
         "An estimate: this reply's speed divided by that of plain decoding, in which the target writes every token "
         "itself. Below 1, guessing cost more than it saved. A race measures it."
     ),
-    "acceptance": "Accepted guesses, as a share of all that were drafted. Discarded guesses count as not accepted.",
+    "acceptance": (
+        "Accepted guesses, as a share of those that were drafted. Discarded guesses count as not accepted. Of a tree, "
+        "only the path that the target walked is counted, with the first choices that followed it."
+    ),
+    "side_wins": (
+        "A draft can hold several guesses for one place. These are the accepted guesses that were not the drafter's "
+        "first choice: at each, a chain would have ended."
+    ),
+    "branched": "Guesses that the target checked beside the walked paths. The acceptance rate leaves them out.",
+    "forced": "Accepted guesses that cost nothing, because the schema of the reply left only one way to go on.",
+    "tree": (
+        "Under each of the target's tokens stand the guesses for its place, the first choice on top. A line joins each "
+        "guess to the one that it builds on, and the thick line is the path that the target walked."
+    ),
     "tokens_per_round": (
         "In a round the target checks a few guesses at once. This is how many tokens that added to the reply, on "
         "average. Without guessing it is exactly 1."
@@ -32,16 +45,16 @@ FIGURES = {
         "run the reply again with the same seed."
     ),
     "run_again": "Write this reply again under the sliders as they stand now, and compare the speeds in a table.",
-    "q": "q: the probability that the draft model gave this token. A lookup guess has none.",
+    "q": "q: the probability that the draft model gave this token. A lookup guess or a forced one has none.",
     "p": "p: the probability that the target gave this token. It never judges a discarded guess.",
     "confidence": (
         "The draft model's top probability among its ten best tokens, before temperature and noise. A guess below the "
-        "threshold is dropped, and ends the draft."
+        "threshold is dropped, and ends the draft. All its guesses for one place share it."
     ),
     "textbook": (
         "The chance that textbook speculative sampling accepts this guess; a lookup guess counts as q = 1. Draftlight "
         "instead accepts a guess that equals the target's own draw, so that one seed gives one text. Greedy decoding "
-        "involves no chance."
+        "involves no chance, and the textbook has no side guesses."
     ),
     "top_choices": (
         "Each model's likeliest tokens at this place, after penalty, temperature and filters. At temperature 0 they "
@@ -50,11 +63,11 @@ FIGURES = {
     "speed_chart": "Tokens a second over the latest few rounds, and over the reply so far, against plain decoding.",
     "position_chart": (
         "Of the drafts that reached each position, the share whose guess there was accepted. A guess counts only if "
-        "all before it were kept, so the bars tend to fall."
+        "all before it were kept, so the bars tend to fall. Of a tree, the walked path is counted."
     ),
     "confidence_chart": (
-        "The draft model's guesses that the target judged, grouped by confidence, and the share of each group that was "
-        "accepted. A larger dot holds more guesses. On the diagonal, confidence is exactly right."
+        "The draft model's first choices that the target judged, grouped by confidence, and the share of each group "
+        "that was accepted. A larger dot holds more guesses. On the diagonal, confidence is exactly right."
     ),
     "threshold": (
         "A guess with less confidence than this is dropped, and ends the draft. It changes speed, never text. Drag the "
@@ -62,7 +75,8 @@ FIGURES = {
     ),
     "split": (
         "Only a guess of the draft model has a confidence, and only one that the target judged can be right or wrong. "
-        "Guesses that the threshold dropped during this reply were never offered, so no figure counts them."
+        "Guesses that the threshold dropped during this reply were never offered, so no figure counts them. "
+        "Of a tree it counts the first choices along the walked path, so one that a side branch beat counts as wrong."
     ),
     "race_speedup": (
         "The right lane's tokens a second divided by the left lane's, measured one lane at a time. Of several runs "
@@ -70,7 +84,7 @@ FIGURES = {
     ),
     "race_tokens": "Each token of the two replies compared by id, in order.",
     "tuner_speedup": "Speed with these settings divided by that of plain decoding.",
-    "in_use": "The cell that the sliders and the loaded draft match.",
+    "in_use": "The cell that the sliders and the loaded draft match. Every cell is a chain.",
     "predicted": (
         "Worked out from the guesses along recorded replies, and scaled to agree with the cells that were measured. "
         "It was not run."
@@ -113,6 +127,10 @@ def capital(text: str) -> str:
 
 def count(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 'es' if noun.endswith('s') else 's'}"
+
+
+def listed(items: list[str]) -> str:
+    return " and ".join(filter(None, (", ".join(items[:-1]), *items[-1:])))
 
 
 def setting(value: object) -> str:

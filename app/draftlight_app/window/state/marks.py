@@ -7,7 +7,8 @@ from enum import StrEnum
 from math import inf
 from typing import NamedTuple
 
-from draftlight import Round, Source, Trace, Verdict
+from draftlight import Guess, Proposal, Round, Source, Span, Trace, Verdict
+from draftlight_app.window.state.round_tree import KEPT, RoundTree, first_choice, guess_at
 
 LONGEST_LINE = 1500
 """Qt lays a whole line out again when it grows, so one of more characters is shown in parts."""
@@ -30,18 +31,14 @@ class Mark(StrEnum):
     TARGET = "target"
 
 
-MEANINGS = {
-    Mark.ACCEPTED: "A guess that the target agreed with.",
-    Mark.TOLERATED: "A guess that leniency let through, though the target would have chosen another token.",
-    Mark.REJECTED: "The first guess of a round that the target disagreed with. Its correction follows.",
-    Mark.DISCARDED: "A guess after a rejected one, which the target never judged.",
-    Mark.PENDING: "A guess that the target is checking now.",
-    Mark.TARGET: "The target's own token: a correction, or the bonus after a draft that was right throughout.",
-}
+class Origin(StrEnum):
+    MODEL = "the draft model"
+    LOOKUP = "lookup in earlier text"
+    GRAMMAR = "the schema"
 
 
 class Place(NamedTuple):
-    """`rounds[round].tokens[index]`, or with `guess` the rejected or discarded `rounds[round].guesses[index]`."""
+    """`rounds[round].tokens[index]`, or with `guess` a rejected or discarded one of its `guesses + branches`."""
 
     round: int
     index: int  # type: ignore[assignment]  # Hides tuple.index, which nobody calls on a place.
@@ -50,10 +47,53 @@ class Place(NamedTuple):
 
 class Look(NamedTuple):
     mark: Mark = Mark.TARGET
-    lookup: bool = False
+    origin: Origin = Origin.MODEL
+    side: bool = False
+
+    @property
+    def colour(self) -> str:
+        """Its name in the theme, where it has a fill too. Only for a guess that was kept or rejected."""
+        if self.mark is not Mark.ACCEPTED:
+            return self.mark.value
+        return "side" if self.side else _COLOURS[self.origin]
 
 
+_COLOURS = {Origin.MODEL: "accepted", Origin.LOOKUP: "lookup", Origin.GRAMMAR: "forced"}
 PLAIN = Look()
+LEGEND = {
+    "accepted": (Look(Mark.ACCEPTED), "A guess that the target agreed with."),
+    "side branch": (
+        Look(Mark.ACCEPTED, side=True),
+        "Lines above and below: the drafter's first choice was wrong, but another of its guesses for that place was "
+        "right. It is accepted, and the round goes on from it.",
+    ),
+    "from lookup": (
+        Look(Mark.ACCEPTED, Origin.LOOKUP),
+        "A dashed line: the guess was looked up in earlier text, and did not come from the draft model.",
+    ),
+    "forced": (
+        Look(Mark.ACCEPTED, Origin.GRAMMAR),
+        "Dashes and dots: the reply must follow a schema, which left only one way to go on. The guess is free.",
+    ),
+    "tolerated": (
+        Look(Mark.TOLERATED),
+        "A guess that leniency let through, though the target would have chosen another token.",
+    ),
+    "rejected": (
+        Look(Mark.REJECTED),
+        "A guess that the target disagreed with. Its correction follows, or the side branch that beat it.",
+    ),
+    "discarded": (Look(Mark.DISCARDED), "A guess after a rejected one, which the target never judged."),
+    "pending": (Look(Mark.PENDING), "A guess that the target is checking now."),
+    "target": (PLAIN, "The target's own token: a correction, or the bonus after a draft that was right throughout."),
+}
+
+
+def legend_of(trace: Trace | None) -> set[str]:
+    """The names of the usual marks, and of the rarer ones that this reply has."""
+    figures = (trace or Trace()).figures
+    counts = {"side branch": figures.branched, "forced": figures.forced, "tolerated": figures.tolerated}
+    return {name for name in LEGEND if counts.get(name, True)}
 
 
 def place_of(trace: Trace, position: int) -> Place:
@@ -62,32 +102,48 @@ def place_of(trace: Trace, position: int) -> Place:
     return Place(number, position - trace.rounds[number].position)
 
 
-def mark_of(trace: Trace, place: Place) -> Mark:
-    guesses = trace.rounds[place.round].guesses
-    if place.index >= len(guesses):
-        return Mark.TARGET
-    verdict = guesses[place.index].verdict
-    return Mark(verdict) if place.guess or verdict in (Verdict.ACCEPTED, Verdict.TOLERATED) else Mark.TARGET
+def origin_of(guess: Proposal) -> Origin:
+    return Origin.GRAMMAR if guess.forced else Origin.LOOKUP if guess.source is Source.LOOKUP else Origin.MODEL
 
 
-def from_lookup(trace: Trace, place: Place) -> bool:
-    """The guess, or the token that was guessed, came from earlier text and not from a draft model."""
-    guessed = mark_of(trace, place) is not Mark.TARGET
-    return guessed and trace.rounds[place.round].guesses[place.index].source is Source.LOOKUP
+def look_of_guess(guess: Guess) -> Look:
+    return Look(Mark(guess.verdict), origin_of(guess), guess.side)
 
 
 def look_of(trace: Trace, place: Place) -> Look:
-    return Look(mark_of(trace, place), from_lookup(trace, place))
+    round_ = trace.rounds[place.round]
+    if place.guess or (place.index < len(round_.guesses) and round_.guesses[place.index].verdict in KEPT):
+        return look_of_guess(guess_at(round_, place.index))
+    return PLAIN
 
 
 def pending_guesses(trace: Trace) -> list[tuple[str, Look]]:
-    return [(one_line(guess.text), Look(Mark.PENDING, guess.source is Source.LOOKUP)) for guess in trace.pending]
+    return [(one_line(guess.text), Look(Mark.PENDING, origin_of(guess))) for guess in trace.pending]
 
 
-def lost_guesses(round_: Round) -> list[int]:
-    """The indexes of the guesses that did not reach the reply."""
-    lost = (Verdict.REJECTED, Verdict.DISCARDED)
-    return [index for index, guess in enumerate(round_.guesses) if guess.verdict in lost]
+def struck_guesses(round_: Round) -> dict[int, list[int]]:
+    """The lost guesses that show in the reply, by the index of the token that they stand before.
+
+    They are each first choice that a side branch beat, and the lost end of the chain. Only the tree shows the others.
+    """
+    struck = {}
+    for depth, guess in enumerate(round_.guesses):
+        if guess.verdict not in KEPT:
+            struck[depth] = list(range(depth, len(round_.guesses)))
+            break
+        if (first := first_choice(round_, depth)) != depth:
+            struck[depth] = [first]
+    return struck
+
+
+def reading_order(round_: Round) -> Iterator[Span | list[int]]:
+    """The round's text, with its struck guesses between."""
+    struck = deque(struck_guesses(round_).items())
+    for span in round_.spans:
+        while struck and span.position >= round_.position + struck[0][0]:
+            yield struck.popleft()[1]
+        yield span
+    yield from (numbers for _, numbers in struck)
 
 
 def one_line(text: str) -> str:
@@ -96,9 +152,10 @@ def one_line(text: str) -> str:
 
 
 def rejected_text(trace: Trace, place: Place) -> tuple[str, str]:
-    """A rejected guess and its correction, on their own. Spaces show only where nothing else would tell them apart."""
+    """A rejected guess and what took its place. Spaces show only where nothing else would tell them apart."""
     round_ = trace.rounds[place.round]
-    texts = [one_line(tokens[place.index].text) for tokens in (round_.guesses, round_.tokens)]
+    depth = place.index if place.index < len(round_.guesses) else RoundTree(round_).depths[place.index]
+    texts = [one_line(each.text) for each in (guess_at(round_, place.index), round_.tokens[depth])]
     same = texts[0].strip() == texts[1].strip()
     guess, correction = (
         text.strip() if text.strip() and not same else text.replace(" ", "·").replace("\t", "⇥") for text in texts
@@ -133,9 +190,9 @@ class MarkedText:
             return
         new, end = [], len(self.text)
         for number, round_ in enumerate(self.trace.rounds[self._rounds :], self._rounds):
-            for index, guess in enumerate(round_.guesses):
-                if guess.verdict is Verdict.REJECTED:
-                    self._unplaced.append((round_.position + index, Place(number, index, guess=True)))
+            for depth, (first, *_) in struck_guesses(round_).items():
+                if guess_at(round_, first).verdict is Verdict.REJECTED:
+                    self._unplaced.append((round_.position + depth, Place(number, first, guess=True)))
             for span in round_.spans:
                 self._ours = span.thought == self._thought
                 self._place_rejections(span.position, end + len(span.text) - len(span.text.lstrip(" ")))

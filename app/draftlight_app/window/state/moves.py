@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from statistics import fmean
-from typing import Any
+from typing import Any, NamedTuple
 
 from draftlight import DRAFT_SETTINGS, Round, Settings, Trace
 from draftlight_app.window.state.definitions import decimal, setting
@@ -14,6 +14,7 @@ Values = Mapping[str, Any]
 _NAMES = {
     "draft_max": "draft length",
     "draft_p_min": "threshold",
+    "draft_width": "width",
     "lookup": "lookup",
     "draft_min": "shortest draft",
     "leniency": "leniency",
@@ -39,15 +40,24 @@ def values_set(round_: Round) -> Values:
         "draft_p_min": None if round_.auto_threshold else used.draft_p_min,
         "lookup": used.lookup,
         "leniency": used.leniency,
+        "draft_width": None if round_.auto_width else used.draft_width,
     }
 
 
+def grows_trees(values: Values) -> bool:
+    """Whether these settings let a draft branch, on a runner that checks trees."""
+    if values["draft_width"] is None:
+        return values["draft_max"] is None or (values["draft_max"] > 0 and values["draft_p_min"] is None)
+    return bool(values["draft_width"] > 1 and values["draft_max"] != 0)
+
+
 def drafting_name(values: Values) -> str:
-    """Such as "draft length 4, threshold 0.30, lookup off"."""
+    """Such as "draft length 4, threshold 0.30, width 3, lookup off"."""
     if values["draft_max"] == 0:
         return "plain"
     pace = [] if values["draft_max"] is None and values["draft_p_min"] is None else ["draft_max", "draft_p_min"]
     parts = [f"{_NAMES[name]} {setting(values[name])}" for name in pace] or ["Auto"]
+    parts += [f"width {values['draft_width']}"] * (values["draft_width"] is not None)
     return ", ".join(parts + unusual(values))
 
 
@@ -68,12 +78,25 @@ def _written(name: str, value: object) -> str:
     return "off" if (name, value) == ("draft_max", 0) else setting(value)
 
 
-def auto_choices(trace: Trace | None) -> tuple[float | None, float | None]:
-    """The draft length and threshold that Auto chose, as means over the last few rounds. Every view shows these."""
+class AutoChoices(NamedTuple):
+    length: float | None
+    width: float | None
+    threshold: float | None
+
+
+def auto_choices(trace: Trace | None) -> AutoChoices:
+    """What Auto chose, as means over the last few rounds. Every view shows these."""
     rounds = [r for r in (trace.rounds[-_AUTO_ROUNDS:] if trace else []) if r.auto_length or r.settings.draft_max]
-    lengths = [r.settings.draft_max for r in rounds if r.auto_length and r.settings.draft_max is not None]
-    thresholds = [r.settings.draft_p_min for r in rounds if r.auto_threshold and r.settings.draft_p_min is not None]
-    return round(fmean(lengths), 1) if lengths else None, round(fmean(thresholds), 2) if thresholds else None
+
+    def mean(values: Iterable[float | None], places: int) -> float | None:
+        known = [value for value in values if value is not None]
+        return round(fmean(known), places) if known else None
+
+    return AutoChoices(
+        mean((r.settings.draft_max for r in rounds if r.auto_length), 1),
+        mean((r.settings.draft_width for r in rounds if r.auto_width and (r.auto_length or r.auto_threshold)), 1),
+        mean((r.settings.draft_p_min for r in rounds if r.auto_threshold), 2),
+    )
 
 
 @dataclass

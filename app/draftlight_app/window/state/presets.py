@@ -2,12 +2,15 @@
 
 from typing import Any
 
-from draftlight import DraftlightError, Settings
+from draftlight import DraftlightError, Settings, settings_to_json
 from draftlight_app.store import Preferences
 from draftlight_app.window.state.conversation import Conversation
 
 _KEY = "window.presets"
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "max_tokens", "stop", "thinking")
+_SAMPLING = (
+    *("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("seed", "max_tokens", "stop", "thinking"),
+)
 
 
 class Presets:
@@ -20,8 +23,8 @@ class Presets:
     def _of_chat(self) -> dict[str, Any]:
         """Sampling that follows the model's defaults is kept as that, and not as one model's numbers."""
         chat = self._conversation.chat
-        sampling = chat.settings and {name: getattr(chat.settings, name) for name in _SAMPLING}
-        return {"system_prompt": chat.system_prompt, "sampling": sampling and sampling | {"stop": [*sampling["stop"]]}}
+        sampling = chat.settings and _sampling(settings_to_json(chat.settings))
+        return {"system_prompt": chat.system_prompt, "sampling": sampling}
 
     def names(self) -> list[str]:
         return sorted(self._all(), key=str.casefold)
@@ -29,7 +32,7 @@ class Presets:
     def in_use(self) -> list[str]:
         """Those that the open chat agrees with."""
         now = self._of_chat()
-        return [name for name, preset in self._all().items() if preset == now]
+        return [name for name, preset in self._all().items() if _read(preset) == now]
 
     def save(self, name: str) -> None:
         self._preferences.set(_KEY, self._all() | {name: self._of_chat()})
@@ -45,11 +48,20 @@ class Presets:
         self._preferences.set(_KEY, self._all() | {name: preset})
 
     def apply(self, name: str) -> None:
-        match self._all().get(name):
-            case {"system_prompt": str(prompt), "sampling": None | dict() as sampling}:
-                if sampling is not None:
-                    sampling = {each: sampling.get(each, getattr(Settings(), each)) for each in _SAMPLING}
-                self._conversation.change_settings(sampling)
-                self._conversation.set_system_prompt(prompt)
-            case _:
-                raise DraftlightError(f"The preset “{name}” is damaged. Save it again, or delete it.")
+        if (preset := _read(self._all().get(name))) is None:
+            raise DraftlightError(f"The preset “{name}” is damaged. Save it again, or delete it.")
+        self._conversation.change_settings(preset["sampling"])
+        self._conversation.set_system_prompt(preset["system_prompt"])
+
+
+def _read(preset: object) -> dict[str, Any] | None:
+    match preset:
+        case {"system_prompt": str(prompt), "sampling": None | dict() as sampling}:
+            return {"system_prompt": prompt, "sampling": None if sampling is None else _sampling(sampling)}
+    return None
+
+
+def _sampling(values: dict[str, Any]) -> dict[str, Any]:
+    """A setting that is newer than a preset has its default there."""
+    values = settings_to_json(Settings()) | values
+    return {name: values[name] for name in _SAMPLING}

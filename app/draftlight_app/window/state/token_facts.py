@@ -3,20 +3,20 @@
 import math
 from dataclasses import dataclass
 
-from draftlight import Choice, Guess, Round, Settings, Source, Trace, Verdict
-from draftlight_app.window.state.definitions import percent
-from draftlight_app.window.state.marks import Mark, Place
+from draftlight import Choice, Guess, Round, Settings, Trace, Verdict
+from draftlight_app.window.state.definitions import count, percent
+from draftlight_app.window.state.marks import PLAIN, Look, Origin, Place, look_of_guess, origin_of, struck_guesses
+from draftlight_app.window.state.round_tree import RoundTree, kept_count
 
 _SYMBOLS = {" ": "·", "\n": "↵", "\t": "⇥"}
 _LONGEST = 40
-KEPT = (Verdict.ACCEPTED, Verdict.TOLERATED)
 
 
 @dataclass(frozen=True, kw_only=True)
 class TokenFacts:
     token_id: int
     text: str
-    mark: Mark
+    look: Look
     verdict: str
     where: str
     """Its round and source."""
@@ -25,11 +25,11 @@ class TokenFacts:
     target_probability: float | None = None
     confidence: float | None = None
     textbook: float | None = None
-    """min(1, p/q), for a sampled guess that the target judged."""
+    """min(1, p/q), for a sampled first choice that the target judged."""
     draft_choices: tuple[Choice, ...] = ()
     target_choices: tuple[Choice, ...] = ()
-    guess: Guess | None = None
-    """The guess that was made at this place, if any."""
+    guesses: tuple[Guess, ...] = ()
+    """All that were made for this place, the first choice first."""
     chosen_id: int | None = None
     """The token that the reply has at this place. None for a discarded guess, which follows other text."""
 
@@ -46,23 +46,20 @@ def quoted(text: str) -> str:
     return f"“{visible(text)}”"
 
 
-def kept_count(round_: Round) -> int:
-    return sum(guess.verdict in KEPT for guess in round_.guesses)
-
-
 def places_of(round_: Round, number: int) -> list[Place]:
-    """The places of round `number` in reading order: kept guesses, struck ones, then the target's token."""
-    kept = kept_count(round_)
-    return [
-        *(Place(number, index) for index in range(kept)),
-        *(Place(number, index, True) for index in range(kept, len(round_.guesses))),
-        *(Place(number, index) for index in range(kept, len(round_.tokens))),
-    ]
+    """The places of round `number` in reading order: each token after the guesses that are struck before it."""
+    struck, places = struck_guesses(round_), []
+    for index in range(len(round_.tokens) + 1):
+        places += [Place(number, guess, True) for guess in struck.get(index, ())]
+        places += [Place(number, index)] * (index < len(round_.tokens))
+    return places
 
 
 def telling_place(round_: Round, number: int) -> Place:
-    """What says most about a round: its rejected guess, or else its last token."""
+    """What says most about a round: a side branch that won, or else its rejected guess, or else its last token."""
     kept = kept_count(round_)
+    if winners := [index for index in range(kept) if round_.guesses[index].side]:
+        return Place(number, winners[0])
     return Place(number, kept, True) if kept < len(round_.guesses) else Place(number, max(len(round_.tokens) - 1, 0))
 
 
@@ -82,12 +79,12 @@ def facts_of(trace: Trace, place: Place) -> TokenFacts | None:
     if not 0 <= place.round < len(trace.rounds):
         return None
     round_ = trace.rounds[place.round]
-    if not 0 <= place.index < len(round_.guesses if place.guess else round_.tokens):
+    tree = RoundTree(round_)
+    if not 0 <= place.index < len(tree.guesses if place.guess else round_.tokens):
         return None
-    guess = round_.guesses[place.index] if place.index < len(round_.guesses) else None
-    if guess is not None and (place.guess or guess.verdict in KEPT):
-        return _of_guess(round_, place, guess)
-    return _of_target_token(round_, place, guess if guess and guess.verdict is Verdict.REJECTED else None)
+    if place.guess or place.index < kept_count(round_):
+        return _of_guess(round_, tree, place)
+    return _of_target_token(round_, tree, place)
 
 
 def summary(trace: Trace, place: Place) -> str:
@@ -100,55 +97,72 @@ def summary(trace: Trace, place: Place) -> str:
     return "\n".join(filter(None, [f"{visible(facts.text)}  {facts.verdict}", facts.where, shares]))
 
 
-def textbook_chance(guess: Guess, settings: Settings) -> float | None:
-    if settings.temperature == 0 or guess.target_probability is None:
+def _textbook_chance(guess: Guess, settings: Settings) -> float | None:
+    if settings.temperature == 0 or guess.target_probability is None or guess.forced:
         return None
-    drafted = 1.0 if guess.source is Source.LOOKUP else guess.draft_probability
+    drafted = guess.draft_probability if origin_of(guess) is Origin.MODEL else 1.0
     return min(1.0, guess.target_probability / drafted) if drafted else None
 
 
-def _of_guess(round_: Round, place: Place, guess: Guess) -> TokenFacts:
-    token = None if guess.verdict is Verdict.DISCARDED else round_.tokens[place.index]
-    source = "the draft model" if guess.source is Source.MODEL else "lookup in earlier text"
+def _draft_choices(guesses: tuple[Guess, ...]) -> tuple[Choice, ...]:
+    """Siblings come from one pass of the draft model, so only one of them need hold its choices."""
+    return next((guess.top_choices for guess in guesses if guess.top_choices), ())
+
+
+def _of_guess(round_: Round, tree: RoundTree, place: Place) -> TokenFacts:
+    guess, depth = tree.guesses[place.index], tree.depths[place.index]
+    siblings = tuple(tree.guesses[number] for number in tree.siblings(place.index))
+    token = None if guess.verdict is Verdict.DISCARDED else round_.tokens[depth]
+    if not round_.branches:
+        which = f"guess {depth + 1} of {len(round_.guesses)}"
+    else:
+        which = f"{'first choice' if guess is siblings[0] else 'side guess'} at depth {depth + 1}"
     return TokenFacts(
         token_id=guess.token_id,
         text=guess.text,
-        mark=Mark[guess.verdict.name],
-        verdict=guess.verdict.value,
-        where=f"Round {place.round + 1} · guess {place.index + 1} of {len(round_.guesses)} · from {source}",
-        explanation=_why(round_, place.index),
+        look=look_of_guess(guess),
+        verdict=guess.verdict.value + ", side branch" * guess.side + ", forced" * guess.forced,
+        where=f"Round {place.round + 1} · {which} · from {origin_of(guess)}",
+        explanation=_why(round_, tree, place.index),
         draft_probability=guess.draft_probability,
         target_probability=guess.target_probability,
         confidence=guess.confidence,
-        textbook=textbook_chance(guess, round_.settings),
-        draft_choices=guess.top_choices,
+        textbook=_textbook_chance(guess, round_.settings) if guess is siblings[0] else None,
+        draft_choices=_draft_choices(siblings),
         target_choices=token.top_choices if token else (),
-        guess=guess,
+        guesses=siblings,
         chosen_id=token.token_id if token else None,
     )
 
 
-def _of_target_token(round_: Round, place: Place, rejected: Guess | None) -> TokenFacts:
+def _of_target_token(round_: Round, tree: RoundTree, place: Place) -> TokenFacts:
     token = round_.tokens[place.index]
+    guesses = (tree.guesses[number] for number in tree.children[place.index - 1])
+    rejected = tuple(guess for guess in guesses if guess.verdict is Verdict.REJECTED)
     how = "its likeliest token" if round_.settings.temperature == 0 else "its own draw"
-    if rejected:
+    if len(rejected) > 1:
         verdict = "correction"
-        explanation = f"The target rejected {quoted(rejected.text)} and put {how} in its place, from the same pass."
-        if (chance := textbook_chance(rejected, round_.settings)) is not None:
+        explanation = f"None of the {len(rejected)} guesses for this place was right, so the target put {how} there."
+    elif rejected:
+        verdict = "correction"
+        explanation = f"The target rejected {quoted(rejected[0].text)} and put {how} in its place, from the same pass."
+        if (chance := _textbook_chance(rejected[0], round_.settings)) is not None:
             explanation += f" The textbook rule accepts that guess {percent(chance)} of the time."
     elif round_.guesses:
         verdict = "bonus"
-        explanation = f"No guess was rejected, and the pass that checked them also gave the target {how} for free."
+        explanation = (
+            f"The draft was right to its end, and the pass that checked it also gave the target {how} for free."
+        )
     else:
         verdict = "plain"
         explanation = f"Nothing was drafted in this round, so the target spent a whole pass on {how}."
         if round_.auto_length:
             explanation += " Under Auto that happens when no guess promises to pay for its check."
-    choices = rejected.top_choices if rejected else ()
+    choices = _draft_choices(rejected)
     return TokenFacts(
         token_id=token.token_id,
         text=token.text,
-        mark=Mark.TARGET,
+        look=PLAIN,
         verdict=verdict,
         where=f"Round {place.round + 1} · from the target",
         explanation=explanation,
@@ -156,35 +170,53 @@ def _of_target_token(round_: Round, place: Place, rejected: Guess | None) -> Tok
         target_probability=min(1.0, math.exp(token.logprob)),
         draft_choices=choices,
         target_choices=token.top_choices,
-        guess=rejected,
+        guesses=rejected,
         chosen_id=token.token_id,
     )
 
 
-def _why(round_: Round, index: int) -> str:
-    guess, settings = round_.guesses[index], round_.settings
+def _why(round_: Round, tree: RoundTree, number: int) -> str:
+    guess, settings, depth = tree.guesses[number], round_.settings, tree.depths[number]
     if guess.verdict is Verdict.DISCARDED:
-        wrong = next((other for other in round_.guesses if other.verdict is Verdict.REJECTED), None)
-        if wrong is None:
-            return "The reply ended before this guess, so it was not needed."
-        return f"It builds on the rejected guess {quoted(wrong.text)}, so the target never judged it."
+        while (number := tree.parents[number]) >= 0:
+            if (earlier := tree.guesses[number]).verdict is Verdict.REJECTED:
+                return f"It builds on the rejected guess {quoted(earlier.text)}, so the target never judged it."
+        return "The reply ended before this guess, so it was not needed."
     if guess.verdict is Verdict.TOLERATED:
         return (
             f"The target chose another token, but this one was at least {1 - settings.leniency:.2f} times as likely, "
             "so leniency kept it. From here on the text differs from the target's own."
         )
-    accepted, instead = guess.verdict is Verdict.ACCEPTED, quoted(round_.tokens[index].text)
+    first, instead = tree.guesses[tree.siblings(number)[0]], quoted(round_.tokens[depth].text)
+    if guess.side:
+        return (
+            f"The first choice, {quoted(first.text)}, was wrong, but the draft also held this guess. A chain would "
+            f"have ended here; the tree added {count(len(round_.tokens) - depth - 1, 'more token')}."
+        )
+    if guess.forced and guess.verdict is Verdict.ACCEPTED:
+        return "The reply must follow a schema, which left only one way to go on. No model had to guess it."
+    if guess.forced:
+        return f"The schema fixes the text here, but not how it is cut into tokens, and the target took {instead}."
+    if guess is not first:
+        return f"It was guessed in case the first choice, {quoted(first.text)}, was wrong. The target took {instead}."
+    beaten = depth < len(round_.guesses) and round_.guesses[depth].side
+    return _why_judged(guess, settings, instead, beaten)
+
+
+def _why_judged(guess: Guess, settings: Settings, instead: str, beaten: bool) -> str:
+    """Of a first choice. `instead` is the target's token for its place."""
+    accepted, saved = guess.verdict is Verdict.ACCEPTED, " A side branch held that token, so the round went on."
     if settings.temperature == 0:
         if accepted:
             return "At temperature 0 the target takes its likeliest token, and that is the one that was guessed."
-        return f"At temperature 0 the target takes its likeliest token, and that is {instead}."
-    if guess.source is Source.LOOKUP:
+        return f"At temperature 0 the target takes its likeliest token, and that is {instead}.{saved * beaten}"
+    if origin_of(guess) is Origin.LOOKUP:
         drawn = f"The target drew a token by its own probabilities, and got {'this one' if accepted else instead}."
     else:
         drawn = f"Both models drew with the same noise, and the target got {'this token too' if accepted else instead}."
-    chance = textbook_chance(guess, settings)
-    if chance is None:
-        return drawn
+    chance = _textbook_chance(guess, settings)
+    if chance is None or beaten:
+        return drawn + saved * beaten
     if chance == 0 and (settings.top_k or settings.top_p < 1 or settings.min_p):
         return f"{drawn} Its top-k, top-p or min-p rules the guess out, whatever the seed."
     if chance < 1:

@@ -210,3 +210,17 @@ async def test_a_reply_cut_off_while_thinking_says_so(app):
     gate.open()
     await app.idle()
     assert "still thinking" in labels(app.row())
+
+
+async def test_text_that_a_continued_reply_takes_back_leaves_the_view_and_the_store(app):
+    gate = Gate()
+    await app.start([make_round(0, ["Hi", " EN"], ["Hi"]), gate, make_round(2, [""], withdrawn=2)])
+    app.send("Hello")
+    await until(lambda: app.shows("Hi EN"))
+    app.session.replies.stop(app.conversation.chat.id)
+    await app.idle()
+    gate.open()
+    app.conversation.resume(reply := app.conversation.messages[-1])
+    await app.idle()
+    store = app.session.store
+    assert (store.message(reply.id).content, store.trace(reply.id).text, app.shows("EN")) == ("Hi ", "Hi ", False)

@@ -3,8 +3,11 @@ from dataclasses import replace
 
 import pytest
 
-from draftlight_app.window.state.moves import Stretches
-from support.scripted import USED, make_round, make_trace
+from draftlight_app.store import Preferences
+from draftlight_app.window.state import drafting
+from draftlight_app.window.state.moves import Stretches, auto_choices
+from support.qt import until
+from support.scripted import USED, Gate, make_round, make_trace
 from support.window import labels
 
 
@@ -63,3 +66,41 @@ async def test_with_drafting_off_no_estimate_shows(app):
     await app.ask()
     assert "×" not in labels(app.chat)
     assert "target, without guessing" in labels(app.row())
+
+
+def test_autos_own_widths_are_no_moves():
+    widths = [(1, True), (3, True), (2, True), (4, False)]
+    trace = make_trace(
+        [
+            make_round(at, ["a"], settings=replace(USED, draft_width=width), auto_width=auto, auto_length=True)
+            for at, (width, auto) in enumerate(widths)
+        ]
+    )
+    assert ([move.changed for move in Stretches(trace).moves], auto_choices(trace).width) == (["width Auto → 4"], 2)
+
+
+async def test_the_width_acts_on_a_running_reply_and_is_remembered(app):
+    gate = Gate()
+    await app.start([make_round(0, ["a"]), gate, make_round(1, ["b"])], checks_trees=True)
+    app.send("Hello")
+    await until(gate.reached.is_set)
+    app.chat.sliders.breadth.slider.setValue(3)
+    gate.open()
+    await app.idle()
+    assert [settings.draft_width for settings in app.engine.settings] == [None, 3]
+    assert "Auto; then Auto, width 3" in labels(app.row())
+    await app.close()
+    await app.start(checks_trees=True)
+    assert app.chat.sliders.breadth.value.text() == "3"
+    app.session.drafting.change({"draft_width": None, "draft_max": 4, "draft_p_min": 0.3})
+    assert {"Auto: chain", "Length and threshold are both fixed."} <= set(labels(app.chat.sliders.breadth).split("\n"))
+
+
+async def test_a_runner_without_trees_says_so_and_moves_of_the_first_release_still_hold(app, monkeypatch):
+    tuned = {"draft_max": 4, "draft_min": 0, "draft_p_min": 0.3, "lookup": True}
+    monkeypatch.setattr(drafting, "tuned_settings", lambda *_: tuned | {"draft_width": None})
+    Preferences().set("window.drafting", {'["target", "draft"]': {"tuned": tuned, "moved": {"draft_max": 6}}})
+    await app.start()
+    sliders = app.chat.sliders
+    assert (sliders.length.value.text(), sliders.breadth.slider.isEnabled()) == ("6", False)
+    assert "This runner checks only chains." in labels(sliders.breadth)

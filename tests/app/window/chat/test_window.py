@@ -17,10 +17,13 @@ from support.window import click, marked, point_of
 
 
 async def test_settings_belong_to_their_chat_and_start_from_the_models_own(app):
-    await app.start(sampling_defaults={"temperature": 0.6, "top_k": 20}, can_switch_thinking=True)
+    await app.start(
+        sampling_defaults={"temperature": 0.6, "top_k": 20, "presence_penalty": 1.5}, can_switch_thinking=True
+    )
     app.do("Chat Settings")
     panel = app.window.side.settings
-    assert panel.numbers["top_k"].value() == 20
+    assert (panel.numbers["top_k"].value(), panel.numbers["presence_penalty"].value()) == (20, 1.5)
+    panel.numbers["frequency_penalty"].setValue(-0.5)
     panel.system_prompt.setPlainText("Be brief.")
     panel.numbers["temperature"].setValue(0)
     panel.numbers["leniency"].setValue(0.25)
@@ -30,13 +33,14 @@ async def test_settings_belong_to_their_chat_and_start_from_the_models_own(app):
     await app.ask()
     first, used = app.conversation.chat.id, app.engine.settings[-1]
     assert (used.temperature, used.top_k, used.seed, used.thinking) == (0, 20, 42, False)
-    assert (used.lookup, used.leniency) == (False, 0.25)
+    assert (used.lookup, used.leniency, used.presence_penalty, used.frequency_penalty) == (False, 0.25, 1.5, -0.5)
     assert app.engine.prompts[0][0] == {"role": "system", "content": "Be brief."}
     app.do("New Chat")
     await app.ask()
     assert (app.engine.settings[-1].temperature, len(app.engine.prompts[1])) == (0.6, 1)
     app.window.open_chat(first)
     assert (panel.seed.text(), panel.system_prompt.toPlainText()) == ("42", "Be brief.")
+    assert panel.numbers["frequency_penalty"].value() == -0.5
 
 
 async def test_a_new_context_size_loads_the_model_again(app):

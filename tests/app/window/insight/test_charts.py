@@ -6,6 +6,7 @@ from PySide6.QtCore import Qt
 from draftlight import Settings
 from draftlight_app.window.state.moves import auto_choices
 from support.scripted import USED, make_round, make_trace
+from support.trees import worked_trees
 
 
 def test_the_figures_and_the_speed_over_the_reply(bench):
@@ -35,6 +36,16 @@ def test_confidence_counts_only_judged_guesses_of_the_draft_model(bench):
     assert list(y) == pytest.approx([0.5, 1, 1, 1])
     bench.panel.show_settings(Settings(draft_p_min=0.38))
     assert page.split.text().startswith("Below 0.38: 0 of 1 accepted (0%). From there up: 4 of 4 accepted (100%).")
+
+
+def test_of_a_tree_the_charts_count_first_choices_and_show_side_wins_apart(bench):
+    bench.panel.show_trace(worked_trees())
+    page = bench.open("charts")
+    assert list(page.position.bars.opts["height"]) == pytest.approx([2 / 3, 1 / 3, 0])
+    assert list(page.position.side.opts["height"]) == pytest.approx([1 / 3, 1])
+    # "The" was right; "dog", "lay" and "by" were not.
+    assert "1 of 4 accepted" in page.split.text()
+    assert "4 of the reply's 7 guesses, and leaves out 1 discarded unjudged and 2 forced." in page.split.text()
 
 
 def test_dragging_the_line_sets_the_threshold_once_it_is_let_go(bench, qtbot):
@@ -75,7 +86,7 @@ def test_the_line_and_the_slider_take_autos_threshold_from_the_same_rounds(bench
     trace = make_trace([make_round(at, ["a"], settings=each, auto_threshold=True) for at, each in enumerate(settings)])
     bench.panel.show_trace(trace)
     bench.panel.show_settings(Settings())
-    assert bench.open("charts").confidence.threshold == auto_choices(trace)[1] == 0.28
+    assert bench.open("charts").confidence.threshold == auto_choices(trace).threshold == 0.28
 
 
 def test_the_confidence_chart_accounts_for_every_guess_of_the_reply(bench):

@@ -8,6 +8,7 @@ from draftlight import DraftlightError, read_trace
 from draftlight_app.window.insight.common.html_export import reply_html, write_html
 from support.qt import until
 from support.scripted import USED, make_round, make_trace
+from support.trees import worked_trees
 from support.worked_reply import worked_trace
 
 HOSTILE = "\"'><script>alert(1)</script><img src=//x onerror=y>$title"
@@ -54,6 +55,20 @@ def test_the_page_marks_every_token_and_gives_the_figures():
     assert {"16.0", "≈ 1.60×", "57%", "4 of 7 guesses accepted", "2.0", "250 ms", "from lookup"} <= set(page.texts)
     about = "target, with guesses from draft and lookup · draft length 4, threshold 0.30; then draft length 2, "
     assert any(text.startswith(about) for text in page.texts)
+
+
+def test_the_page_marks_side_branches_and_forced_guesses_and_counts_the_others_apart():
+    page = Page(reply_html(worked_trees()))
+    assert page.reply[:5] == [
+        ("The", "accepted"),
+        (" dog", "rejected"),
+        (" cat", "accepted side"),
+        (" lay", "rejected"),
+        (" sat", "accepted side"),
+    ]
+    assert ("name", "accepted forced") in page.reply
+    assert {"5 of 7 guesses accepted", "side branch", "forced"} <= set(page.texts)
+    assert page.texts[page.texts.index("other guesses checked") - 1] == "6"
 
 
 def test_a_plain_page_names_no_draft_and_gives_no_estimate():

@@ -4,9 +4,10 @@ import pytest
 from PySide6.QtCore import Qt
 
 from draftlight_app.window.state.definitions import percent
-from draftlight_app.window.state.marks import Mark, Place
+from draftlight_app.window.state.marks import Look, Mark, Place
 from draftlight_app.window.state.token_facts import facts_of, summary, visible
 from support.scripted import USED, make_round, make_trace
+from support.trees import worked_trees
 from support.worked_reply import worked_trace
 
 RAN = Place(0, 2, True)
@@ -26,9 +27,9 @@ def test_a_rejected_guess_shows_both_probabilities_and_both_top_fives(bench):
     assert "25% of the time" in inspector.explanation.text()
     assert inspector.draft_choices.accessibleDescription() == "·ran 40%, ·sat 30%, ·ate 10%, ·hid 6%, ·was 4%"
     assert inspector.target_choices.rows[:3] == [
-        ("·sat", 0.5, Mark.TARGET),
+        ("·sat", 0.5, Look(Mark.TARGET)),
         ("·lay", 0.2, None),
-        ("·ran", 0.1, "rejected"),
+        ("·ran", 0.1, Look(Mark.REJECTED)),
     ]
 
 
@@ -98,6 +99,23 @@ def test_the_keyboard_reaches_every_token_and_guess_in_reading_order(bench, qtbo
     assert "|".join(seen) == "The| cat| ran| off| sat| on| the| mat|</b>|<script>|.|."
     qtbot.keyClick(inspector.previous, Qt.Key.Key_Space)
     assert bench.heard["selected"][-1] == Place(2, 0)
+
+
+def test_the_tree_follows_the_selection_and_steers_it_by_mouse_and_keys(bench, qtbot):
+    bench.panel.show_trace(worked_trees())
+    page = bench.open("inspect")
+    inspector, tree = page.inspector, page.inspector.tree
+    assert (inspector.facts.text, list(page.timeline.bars.side.getData()[0])) == (" cat", [1])
+    seen = []
+    for key in (Qt.Key.Key_Down, Qt.Key.Key_Left, Qt.Key.Key_Right, Qt.Key.Key_Right, Qt.Key.Key_Right):
+        qtbot.keyClick(tree, key)
+        seen.append(inspector.facts.text)
+    assert seen == [" fox", "The", " cat", " sat", " down"]
+    (chip,) = [chip for chip in tree.chips if chip.text == "·ran"]
+    qtbot.mouseClick(tree.viewport(), Qt.MouseButton.LeftButton, pos=tree.area_of(chip).center().toPoint())
+    assert inspector.title.accessibleName() == "·ran, discarded"
+    bench.panel.inspect(Place(1, 0))
+    assert tree.accessibleDescription() == "·by rejected, ·the discarded, ·at rejected"
 
 
 def test_a_place_that_the_reply_lacks_shows_nothing(bench):

@@ -35,7 +35,7 @@ def plain(tooltip):
 def test_every_page_copes_with_an_odd_reply(bench, name):
     trace = make_trace(ODD_REPLIES[name])
     bench.panel.show_trace(trace)
-    assert bench.open("inspect").timeline.figures.values["rounds"].text() == str(trace.figures.rounds)
+    assert bench.open("inspect").timeline.bars.series.count == trace.figures.rounds
     assert len(bench.open("charts").position.bars.opts["height"]) == len(trace.figures.drafted_at)
     view = bench.open("replay").view
     while not view.playback.at_end:
@@ -57,22 +57,22 @@ def test_a_live_reply_ends_with_the_same_views_as_a_stored_one(bench):
 def test_a_burst_of_rounds_is_drawn_once_at_its_start_and_once_after_it(bench, qtbot):
     trace = Trace()
     bench.panel.show_trace(trace)
-    rounds = bench.open("inspect").timeline.figures.values["rounds"]
+    bars = bench.open("inspect").timeline.bars.checking
     for position in range(50):
         trace.add(make_round(position, ["a"]))
         bench.panel.refresh()
-    assert rounds.text() == "1"
-    qtbot.waitUntil(lambda: rounds.text() == "50", timeout=20_000)
+    assert len(bars.opts["x"]) == 1
+    qtbot.waitUntil(lambda: bars.opts["x"][-1] == 50, timeout=20_000)
 
 
 def test_a_hidden_panel_draws_nothing_and_catches_up_when_shown(bench):
-    rounds = bench.open("inspect").timeline.figures.values["rounds"]
+    bars = bench.open("inspect").timeline.bars.checking
     bench.panel.hide()
     bench.panel.show_trace(make_trace([make_round(0, ["a"])]))
     bench.panel.refresh()
-    assert rounds.text() == "4"
+    assert len(bars.opts["x"]) == 4
     bench.panel.show()
-    assert rounds.text() == "1"
+    assert len(bars.opts["x"]) == 1
 
 
 def test_a_tab_fills_itself_when_it_is_first_opened(bench, qtbot):
@@ -106,7 +106,7 @@ def test_a_bar_explains_itself_under_the_pointer(bench):
     bars = bench.open("inspect").timeline.bars
     point = bars.to_pixels(1, 50).toPoint()
     QApplication.sendEvent(bars, QHelpEvent(QEvent.Type.ToolTip, point, bars.mapToGlobal(point)))
-    assert plain(QToolTip.text()).startswith("Round 1: 3 tokens in 150 ms")
+    assert plain(QToolTip.text()).startswith("Round 1 of 4: 3 tokens in 150 ms")
     QToolTip.hideText()
 
 

@@ -1,13 +1,15 @@
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from PySide6.QtCore import Qt
+from PySide6.QtCore import QRectF, Qt
 
+from draftlight_app.window.insight.common.tree_layout import TARGET_ROW
 from draftlight_app.window.insight.replay import view as replay_view
 from draftlight_app.window.insight.replay.playback import Playback
 from draftlight_app.window.insight.replay.window import ReplayView, ReplayWindow, sample_trace
 from draftlight_app.window.state.marks import Mark
 from support.scripted import make_round, make_trace
+from support.trees import worked_trees
 from support.worked_reply import TEXT, worked_trace
 
 
@@ -24,25 +26,37 @@ def test_a_round_goes_by_guess_check_and_commit(view):
     view.forward.click()
     assert view.narration.text() == "In 40 ms, the draft model guesses 4 tokens."
     assert view.text.toPlainText() == "The cat ran off"
-    assert [column.between for column in view.stage.columns] == ["95%", "85%", "35%", "55%"]
-    assert {(column.guess[1], column.token) for column in view.stage.columns} == {(Mark.PENDING, None)}
+    assert list(view.stage.notes.values()) == ["95%", "85%", "35%", "55%"]
+    assert {(chip.look.mark, chip.row) for chip in view.stage.chips} == {(Mark.PENDING, 0)}
     view.forward.click()
     assert view.narration.text() == (
         "In one pass of 100 ms, the target keeps 2 of 4 guesses. It wants “·sat”, not “·ran”. "
         "That discards 1 later guess."
     )
-    assert [(column.between, column.token and column.token[0]) for column in view.stage.columns] == [
-        ("=", "The"),
-        ("=", "·cat"),
-        ("≠", "·sat"),
-        ("", None),
-    ]
+    assert list(view.stage.notes.values()) == ["=", "=", "≠", ""]
+    assert [chip.text for chip in view.stage.chips if chip.row == TARGET_ROW] == ["The", "·cat", "·sat"]
     assert view.playback.shown.text == ""
     view.forward.click()
     assert view.narration.text() == "The reply gains 3 tokens in 150 ms. Plain decoding needs about 300 ms for that."
     assert (view.playback.shown.text, view.counter.text()) == ("The cat sat", "Round 1 of 4")
     view.back.click()
     assert view.text.toPlainText() == "The cat ran off"
+
+
+def test_a_tree_gives_nothing_away_before_its_check_and_then_stays_in_place(view):
+    view.set_trace(worked_trees())
+    view.seek(1)
+    assert view.text.toPlainText() == "The dog ran"
+    assert view.narration.text().startswith("In 30 ms, the draft model guesses 8 tokens. They form a tree")
+    assert not any(chip.walked or chip.look.side or view.stage.describe(chip.place) for chip in view.stage.chips)
+    areas = [view.stage.area_of(chip) for chip in view.stage.chips]
+    view.seek(2)
+    assert [view.stage.area_of(chip) for chip in view.stage.chips[:8]] == areas
+    assert "keeps a path of 3. The side guess “·cat” beats the first choice “·dog”." in view.narration.text()
+    view.seek(5)
+    assert view.narration.text().endswith("checks 3 guesses, and keeps none. It wants “·on”, which no branch holds.")
+    view.seek(7)
+    assert view.narration.text() == "In 20 ms, the schema forces 2 tokens."
 
 
 def test_the_slider_spans_three_steps_a_round_and_two_without_a_draft(view):
@@ -98,10 +112,9 @@ def test_a_long_round_shows_the_guess_that_decided_it(view):
     words = [f" word{number}" for number in range(32)]
     view.set_trace(make_trace([make_round(0, [*words[:20], " other"], words)]))
     view.seek(2)
-    shown = [column for _, column in view.stage.fitting(300)]
-    assert sum(width for width, _ in view.stage.fitting(300)) <= 300
-    assert ("·word20", Mark.REJECTED) in [column.guess for column in shown]
-    assert int(shown[0].between[:-1]) + len(shown) - 2 + int(shown[-1].between) == 32
+    room = QRectF(view.stage.viewport().rect())
+    shown = [(chip.text, chip.look.mark) for chip in view.stage.chips if room.contains(view.stage.area_of(chip))]
+    assert {("·word20", Mark.REJECTED), ("·other", Mark.TARGET)} <= set(shown)
 
 
 def test_the_large_window_has_large_type_and_its_details_follow_and_steer(qtbot, view):

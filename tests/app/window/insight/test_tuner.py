@@ -25,6 +25,7 @@ CELLS = (
     cell(8, 0.3, 11, 9, lookup=False),
 )
 AUTO, PLAIN = cell(None, None, None, 19), cell(0, 0, 10, 10)
+CHAIN = {"draft_width": None}
 TUNING = Tuning(model="target", cells=CELLS, best=CELLS[3], auto=AUTO, plain=PLAIN)
 
 
@@ -82,7 +83,7 @@ def test_a_click_or_enter_applies_a_cell(bench, page, searches, qtbot):
     for key in (Qt.Key.Key_Left, Qt.Key.Key_Down, Qt.Key.Key_Return):
         qtbot.keyClick(page.results.map, key)
     page.results.use_best.click()
-    assert bench.heard["settings_chosen"] == [CELLS[1].settings, CELLS[0].settings, CELLS[3].settings]
+    assert bench.heard["settings_chosen"] == [CELLS[at].settings | CHAIN for at in (1, 0, 3)]
     assert bench.heard["draft_chosen"] == []
 
 
@@ -107,7 +108,7 @@ def test_drafts_are_compared_and_a_cell_of_another_loads_that_draft_first(bench,
     qtbot.keyClick(page.results.map, Qt.Key.Key_Return)
     assert (bench.heard["draft_chosen"], bench.heard["settings_chosen"]) == (["other"], [])
     bench.load(draft="other")
-    qtbot.waitUntil(lambda: bench.heard["settings_chosen"] == [CELLS[4].settings])
+    qtbot.waitUntil(lambda: bench.heard["settings_chosen"] == [CELLS[4].settings | CHAIN])
 
 
 def test_results_go_when_the_target_changes(bench, page, searches):
@@ -164,10 +165,10 @@ def test_the_search_shows_progress_and_can_be_stopped(bench, page, monkeypatch):
 
 def test_presets_are_saved_applied_and_deleted_for_each_pair(bench, page):
     bar = page.presets
-    bench.settings = replace(bench.settings, draft_p_min=None, draft_min=2)
+    bench.settings = replace(bench.settings, draft_p_min=None, draft_min=2, draft_width=3)
     bar.names.setEditText(" <b>Code ")
     bar.save.click()
-    saved = {"draft_max": 4, "draft_min": 2, "draft_p_min": None, "lookup": True, "leniency": 0.0}
+    saved = {"draft_max": 4, "draft_min": 2, "draft_p_min": None, "lookup": True, "leniency": 0.0, "draft_width": 3}
     assert presets("target", "draft") == {"<b>Code": saved}
     bench.load(draft="other")
     assert bar.names.count() == 0

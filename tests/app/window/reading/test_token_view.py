@@ -8,9 +8,10 @@ from draftlight_app.window.kit.theme import read_colours
 from draftlight_app.window.reading.legend import mark_format
 from draftlight_app.window.reading.markdown.view import ReadingView
 from draftlight_app.window.reading.token_view import TokenView
-from draftlight_app.window.state.marks import Mark, MarkedText, Place
+from draftlight_app.window.state.marks import LEGEND, Look, Mark, MarkedText, Place
 from support.scripted import make_round, make_trace
-from support.window import mark_of_format, marked, point_of
+from support.trees import TEXT, worked_trees
+from support.window import mark_of_format, marked, point_of, shown
 
 
 @pytest.fixture
@@ -28,6 +29,27 @@ def test_rejected_guesses_can_be_pointed_at_and_hidden_but_not_copied(view):
     assert view.createMimeDataFromSelection().text() == "a\nb"
     view.set_show_rejected(False)
     assert marked(view) == [("a↵", Mark.ACCEPTED), ("b", Mark.TARGET)]
+
+
+def test_a_side_branch_that_won_follows_the_first_choice_that_it_beat(view, qtbot):
+    reading = ReadingView(MarkedText(trace := worked_trees()))
+    qtbot.addWidget(reading)
+    reading.show()
+    reading.refresh()
+    view.set_trace(trace)
+    for each in (view, reading):
+        struck = [text.strip() for text, mark in marked(each) if mark is Mark.REJECTED]
+        overlined = [word for word in TEXT.split() if each.document().find(word).charFormat().fontOverline()]
+        assert (struck, overlined, shown(each)) == (["dog", "lay", "by"], ["cat", "sat"], TEXT)
+        assert each.toPlainText().split()[:5] == ["The", "dog", "cat", "lay", "sat"]
+        assert each.place_at(point_of(each, "dog")) == Place(0, 3, guess=True)
+
+
+def test_no_two_marks_of_the_legend_differ_only_in_colour():
+    styles = [mark_format(look) for look, _ in LEGEND.values()]
+    assert len({(s.underlineStyle(), s.fontOverline(), s.fontStrikeOut(), s.fontItalic()) for s in styles}) == len(
+        styles
+    )
 
 
 def test_a_rejection_inside_a_character_leaves_it_whole_and_the_marks_in_place(view, qtbot):
@@ -88,7 +110,7 @@ def test_a_lookups_guesses_differ_from_a_models_without_colour(view):
 
 
 def test_each_mark_differs_from_the_others_without_colour(qapp):
-    assert [mark_of_format(mark_format(mark)) for mark in Mark] == list(Mark)
+    assert [mark_of_format(mark_format(Look(mark))) for mark in Mark] == list(Mark)
 
 
 @pytest.mark.parametrize("name", ["light", "dark"])

@@ -46,7 +46,7 @@ class ReplyRow(Row):
         self._shown_as = view
         self._thought: TraceText | None = None
         self._thinks = bool(message.thought)
-        self._scanned = 0
+        self._scanned, self._withdrawn = 0, self.trace.withdrawn if self.trace else 0
         self._fold = button("", "flat")
         self._fold.clicked.connect(self.toggle_thought)
         self._progress = ProgressLine()
@@ -112,6 +112,9 @@ class ReplyRow(Row):
 
     def refresh(self) -> None:
         live = self.session.conversation.live if self.live else None
+        if self.trace and self.trace.withdrawn != self._withdrawn:  # The views can only add to their text.
+            self._withdrawn = self.trace.withdrawn
+            self._rebuild()
         rounds = self.trace.rounds if self.trace else []
         self._thinks = self._thinks or any(round_.thought for round_ in rounds[self._scanned :])
         self._scanned = len(rounds)

@@ -7,12 +7,20 @@ from PySide6.QtGui import QKeyEvent, QMouseEvent
 from PySide6.QtWidgets import QWidget
 
 from draftlight import Settings, Trace
-from draftlight_app.window.insight.common.parts import MARGINS, FigureRow, KeyEntry, heading, key_row, paragraph
+from draftlight_app.window.insight.common.parts import (
+    MARGINS,
+    FigureRow,
+    KeyEntry,
+    heading,
+    key_row,
+    paragraph,
+    side_key,
+)
 from draftlight_app.window.insight.common.plot import ABOVE, BELOW, Note, Plot, blend, even_ticks, highest, pen
 from draftlight_app.window.insight.common.series import Series
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import column, tip
-from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, percent
+from draftlight_app.window.state.definitions import FIGURES, capital, count, decimal, listed, percent
 from draftlight_app.window.state.moves import auto_choices
 
 _SHARES = [(0.0, "0%"), (0.5, "50%"), (1.0, "100%")]
@@ -60,12 +68,16 @@ class SpeedChart(_Chart):
 class PositionChart(_Chart):
     def __init__(self) -> None:
         super().__init__("Acceptance by position", "position_chart", "position in the draft", "")
-        self.bars = self.add_bars()
+        self.bars, self.side = self.add_bars(), self.add_bars()
 
     def draw(self) -> None:
-        shares, colours = self.series.trace.figures.acceptance_by_position, theme().colours
+        figures, colours = self.series.trace.figures, theme().colours
+        shares = figures.acceptance_by_position
         fill, end = blend(colours.window, colours.accepted, 0.7), max(len(shares), 4)
-        self.bars.setOpts(x=np.arange(len(shares)) + 1, height=shares, width=0.7, brush=fill)
+        side = np.array([self.series.side_wins_at[at] / drafted for at, drafted in enumerate(figures.drafted_at)])
+        won = np.flatnonzero(side)  # They top the bars, and are narrower, so that they show without their colour.
+        self.bars.setOpts(x=np.arange(len(shares)) + 1, height=shares - side, width=0.7, brush=fill)
+        self.side.setOpts(x=won + 1, y0=(shares - side)[won], height=side[won], width=0.45, brush=colours.side)
         ticks = max(round(self.area.width() / (2 * self.type_size)), 4)
         roomy = self.area.width() / end >= 3 * self.type_size
         self.notes = [
@@ -78,7 +90,8 @@ class PositionChart(_Chart):
         if not 0 <= at < len(figures.drafted_at):
             return ""
         drafted = count(figures.drafted_at[at], "guess")
-        return f"Position {at + 1}: {figures.accepted_at[at]} accepted of {drafted}.\n{FIGURES['position_chart']}"
+        side = f", {self.series.side_wins_at[at]} of them from side branches" * bool(figures.branched)
+        return f"Position {at + 1}: {figures.accepted_at[at]} accepted of {drafted}{side}.\n{FIGURES['position_chart']}"
 
 
 class ConfidenceChart(_Chart):
@@ -177,10 +190,11 @@ class ChartsPage(QWidget):
                 KeyEntry("slider moved", "slider", "dashes", lambda colours: colours.rejected),
             ]
         )
+        self._side_key = side_key("box")
         layout = column(
             column(self.figures, self.explanation, spacing=2),
             column(heading("Speed", "speed_chart"), key, self.speed, spacing=0),
-            column(heading("Acceptance by position", "position_chart"), self.position, spacing=0),
+            column(heading("Acceptance by position", "position_chart"), self._side_key, self.position, spacing=0),
             column(heading("Acceptance by confidence", "confidence_chart"), self.confidence, self.split, spacing=0),
             margins=MARGINS,
         )
@@ -198,6 +212,7 @@ class ChartsPage(QWidget):
             speed=decimal(figures.tokens_per_second), acceptance=percent(figures.acceptance_rate), **estimates
         )
         self.explanation.setText(figures.explanation if series.count else "Send a message to fill these charts.")
+        self._side_key.setVisible(figures.branched > 0)
         self.speed.series = self.position.series = self.confidence.series = series
         self.speed.draw()
         self.position.draw()
@@ -211,7 +226,12 @@ class ChartsPage(QWidget):
             last = series.trace.rounds[series.numbers[-1]] if series.count else None
             wanted = settings.draft_p_min if settings else None
             chart.automatic = wanted is None and (settings is not None or last is None or last.auto_threshold)
-            candidates = (wanted, auto_choices(series.trace)[1], last.settings.draft_p_min if last else None, 0.0)
+            candidates = (
+                wanted,
+                auto_choices(series.trace).threshold,
+                last.settings.draft_p_min if last else None,
+                0.0,
+            )
             chart.threshold = next(value for value in candidates if value is not None)
         chart.draw()
         self._explain_split()
@@ -223,12 +243,12 @@ class ChartsPage(QWidget):
             f"{accepted} of {judged} accepted ({percent(accepted / judged)})" if judged else "no guesses"
             for accepted, judged in (below, above)
         ]
-        figures, judged = self.confidence.series.trace.figures, below[1] + above[1]
-        from_lookup = figures.drafted - figures.discarded - judged
-        left_out = {"discarded unjudged": figures.discarded, "from lookup": from_lookup}
-        others = " and ".join(f"{number:,} {kind}" for kind, number in left_out.items() if number)
-        text = f"Below {threshold:.2f}: {sides[0]}. From there up: {sides[1]}."
+        series, judged = self.confidence.series, below[1] + above[1]
+        others = listed([f"{number:,} {kind}" for kind, number in sorted(series.left_out.items())])
+        figures, text = series.trace.figures, f"Below {threshold:.2f}: {sides[0]}. From there up: {sides[1]}."
         if others:
             text += f" This counts {judged:,} of the reply's {figures.drafted:,} guesses, and leaves out {others}."
+        if figures.side_wins:
+            text += " Where a side branch won, it counts the first choice, which lost."
         text += " Drag the line to move the threshold."
         self.split.setText(text if judged else "The target has judged no guess of a draft model yet.")

@@ -8,10 +8,21 @@ from pathlib import Path
 from string import Template
 
 import draftlight_resources
-from draftlight import DraftlightError, Guess, Source, Trace, replace_file
+from draftlight import DraftlightError, Span, Trace, replace_file
 from draftlight_app.window.state.captions import made_by
 from draftlight_app.window.state.definitions import FIGURES, decimal, duration, percent
-from draftlight_app.window.state.marks import MEANINGS, Mark, Place, lost_guesses, mark_of, one_line, place_of
+from draftlight_app.window.state.marks import (
+    LEGEND,
+    Look,
+    Origin,
+    Place,
+    legend_of,
+    look_of,
+    one_line,
+    place_of,
+    reading_order,
+)
+from draftlight_app.window.state.round_tree import guess_at
 from draftlight_app.window.state.token_facts import summary
 
 _RESOURCES = Path(draftlight_resources.__file__).parent
@@ -29,6 +40,9 @@ def reply_html(trace: Trace) -> str:
             f"{figures.accepted:,} of {figures.drafted:,} guesses accepted",
             percent(figures.acceptance_rate),
         ),
+        *[("side_wins", "of them from side branches", f"{figures.side_wins:,}")] * bool(figures.branched),
+        *[("branched", "other guesses checked", f"{figures.branched:,}")] * bool(figures.branched),
+        *[("forced", "forced by the schema", f"{figures.forced:,}")] * bool(figures.forced),
         ("tokens_per_round", "tokens per round", decimal(figures.tokens_per_round)),
         ("first_token", "to the first token", duration(figures.time_to_first_token)),
     ]
@@ -39,10 +53,8 @@ def reply_html(trace: Trace) -> str:
         f"seed {trace.finished.seed}" if trace.finished else "",
         "leniency changed this text" if trace.lenient else "",
     ]
-    marks = [mark for mark in Mark if mark is not Mark.PENDING and (trace.lenient or mark is not Mark.TOLERATED)]
-    legend = [_span(mark, mark, MEANINGS[mark]) for mark in marks]
-    if any(guess.source is Source.LOOKUP for round_ in trace.rounds for guess in round_.guesses):
-        legend.append(_span("from lookup", "accepted lookup", "A guess copied from earlier text, not made by a model."))
+    names = legend_of(trace) - {"pending"}
+    legend = [_span(name, _classes(look), meaning) for name, (look, meaning) in LEGEND.items() if name in names]
     return Template((_RESOURCES / "reply.html").read_text(encoding="utf-8")).substitute(
         light=_variables("light"),
         dark=_variables("dark"),
@@ -68,25 +80,20 @@ def write_html(trace: Trace, path: str | os.PathLike[str]) -> None:
 
 def _reply(trace: Trace) -> Iterator[str]:
     for number, round_ in enumerate(trace.rounds):
-        lost = lost_guesses(round_)
-        struck = "".join(
-            _span(one_line(guess.text), _classes(guess), summary(trace, Place(number, index, True)))
-            for index in lost
-            for guess in [round_.guesses[index]]
-        )
-        for span in round_.spans:
-            if struck and span.position >= round_.position + lost[0]:
-                yield struck
-                struck = ""
-            place = place_of(trace, span.position)
-            own = mark_of(trace, place) is Mark.TARGET
-            classes = Mark.TARGET if own else _classes(trace.rounds[place.round].guesses[place.index])
-            yield _span(span.text, classes + " thought" * span.thought, summary(trace, place))
-        yield struck
+        for part in reading_order(round_):
+            if isinstance(part, Span):
+                place = place_of(trace, part.position)
+                classes = _classes(look_of(trace, place)) + " thought" * part.thought
+                yield _span(part.text, classes, summary(trace, place))
+            else:
+                for place in (Place(number, index, True) for index in part):
+                    text = one_line(guess_at(round_, place.index).text)
+                    yield _span(text, _classes(look_of(trace, place)), summary(trace, place))
 
 
-def _classes(guess: Guess) -> str:
-    return guess.verdict + " lookup" * (guess.source is Source.LOOKUP)
+def _classes(look: Look) -> str:
+    origin = {Origin.LOOKUP: " lookup", Origin.GRAMMAR: " forced"}.get(look.origin, "")
+    return look.mark + origin + " side" * look.side
 
 
 def _span(text: str, classes: str, title: str) -> str:

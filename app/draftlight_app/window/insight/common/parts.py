@@ -12,10 +12,11 @@ from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.theme import Colours, reading_font, theme
 from draftlight_app.window.kit.widgets import column, label, tip
 from draftlight_app.window.state.definitions import FIGURES, NONE
-from draftlight_app.window.state.marks import Mark
+from draftlight_app.window.state.marks import Look, Mark, Origin
 
 MARGINS = (12, 8, 12, 8)
-Shape = Literal["box", "line", "dashes", "outline"]
+Shape = Literal["box", "line", "dashes", "outline", "diamond"]
+_EDGES = {Origin.LOOKUP: Qt.PenStyle.DashLine, Origin.GRAMMAR: Qt.PenStyle.DashDotLine}
 
 
 def heading(text: str, key: str = "") -> QLabel:
@@ -110,6 +111,11 @@ class KeyEntry(QWidget):
         with QPainter(self) as painter:
             if self._shape == "box":
                 painter.fillRect(QRectF(3, middle - 5, 10, 10), colour)
+            elif self._shape == "diamond":
+                painter.setRenderHint(QPainter.RenderHint.Antialiasing)
+                painter.setPen(Qt.PenStyle.NoPen)
+                painter.setBrush(colour)
+                painter.drawPolygon([QPointF(8 + x, middle + y) for x, y in ((-4, 0), (0, -5), (4, 0), (0, 5))])
             else:
                 style = Qt.PenStyle.DotLine if self._shape == "dashes" else Qt.PenStyle.SolidLine
                 painter.setPen(pen(colour.name(), 1.5 * self.devicePixelRatio(), style))
@@ -122,38 +128,42 @@ class KeyEntry(QWidget):
             painter.drawText(self.rect().adjusted(17, 0, 0, 0), Qt.AlignmentFlag.AlignVCenter, self._text)
 
 
+def side_key(shape: Shape) -> KeyEntry:
+    """For a reply with trees; hidden at first."""
+    entry = KeyEntry("side branch", "side_wins", shape, lambda colours: colours.side)
+    entry.hide()
+    return entry
+
+
 def key_row(entries: Iterable[KeyEntry]) -> QWidget:
     widget = QWidget()
     widget.setLayout(flow(*entries, spacing=8))
     return widget
 
 
-def mark_colours(mark: Mark) -> tuple[str, str]:
+def look_colours(look: Look) -> tuple[str, str]:
     """Ink and fill."""
     colours = theme().colours
-    return {
-        Mark.ACCEPTED: (colours.accepted, colours.accepted_fill),
-        Mark.TOLERATED: (colours.tolerated, colours.tolerated_fill),
-        Mark.REJECTED: (colours.rejected, colours.rejected_fill),
-        Mark.DISCARDED: (colours.discarded, colours.window),
-        Mark.PENDING: (colours.pending, colours.window),
-        Mark.TARGET: (colours.text, colours.raised),
-    }[mark]
+    if look.mark is Mark.TARGET:
+        return colours.text, colours.raised
+    return getattr(colours, look.colour), getattr(colours, f"{look.colour}_fill", colours.window)
 
 
-def paint_chip(painter: QPainter, area: QRectF, text: str, mark: Mark, font: QFont) -> None:
-    """A token in a rounded box. As in the transcript, a lost guess is struck out and a pending one dotted."""
-    ink, fill = mark_colours(mark)
+def paint_chip(painter: QPainter, area: QRectF, text: str, look: Look, font: QFont) -> None:
+    """A token in a rounded box. As in the transcript, a lost guess is struck out, and its line tells its origin."""
+    (ink, fill), mark, ratio = look_colours(look), look.mark, painter.device().devicePixelRatio()
     font = QFont(font)
     font.setStrikeOut(mark in (Mark.REJECTED, Mark.DISCARDED))
     font.setItalic(mark in (Mark.DISCARDED, Mark.PENDING))
     edge = theme().colours.border if mark in (Mark.TARGET, Mark.DISCARDED) else ink
-    style = Qt.PenStyle.DotLine if mark is Mark.PENDING else Qt.PenStyle.SolidLine
+    style = Qt.PenStyle.DotLine if mark is Mark.PENDING else _EDGES.get(look.origin, Qt.PenStyle.SolidLine)
     painter.setRenderHint(QPainter.RenderHint.Antialiasing)
-    painter.setPen(pen(edge, painter.device().devicePixelRatio(), style))
+    painter.setPen(pen(edge, ratio, style))
     painter.setBrush(QColor(fill))
-    painter.drawRoundedRect(area.adjusted(0.5, 0.5, -0.5, -0.5), area.height() / 5, area.height() / 5)
+    for inset in (0.5, 2.5)[: 1 + look.side]:  # A side branch that won has a double edge.
+        radius = area.height() / 5 - inset + 0.5
+        painter.drawRoundedRect(area.adjusted(inset, inset, -inset, -inset), radius, radius)
     painter.setFont(font)
     painter.setPen(QColor(ink))
-    text = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, area.width() - 4)
+    text = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, area.width() - 2)
     painter.drawText(area, Qt.AlignmentFlag.AlignCenter, text)

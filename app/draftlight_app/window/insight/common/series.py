@@ -1,14 +1,16 @@
 """The numbers that the timeline and the charts draw, gathered round by round as a trace grows."""
 
 from bisect import bisect_left, insort
+from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight import Figures, Round, Trace, Verdict
+from draftlight import Figures, Guess, Round, Trace, Verdict
 from draftlight_app.window.state.definitions import capital
 from draftlight_app.window.state.moves import Stretches
+from draftlight_app.window.state.round_tree import first_choice, guess_at
 
 Floats = NDArray[np.float64]
 
@@ -29,7 +31,7 @@ class Speeds:
 
 @dataclass(frozen=True)
 class Group:
-    """Judged guesses of like confidence."""
+    """Judged first choices of like confidence."""
 
     confidence: float
     accepted: int
@@ -44,6 +46,12 @@ class Series:
         self.numbers: list[int] = []
         """Each bar's index in `trace.rounds`."""
         self.stretches = Stretches(trace)
+        self.side_wins = Counter[int]()
+        """By bar."""
+        self.side_wins_at = Counter[int]()
+        """By position in the draft."""
+        self.left_out = Counter[str]()
+        """The guesses of the walked chains that have no part in `groups` and `split`, by cause."""
         self._read = 0
         self._table = np.empty((5, 64))  # tokens, drafting, checking, seconds, plain seconds; by bar
         self._judged: list[float] = []
@@ -118,14 +126,25 @@ class Series:
             round_.seconds,
             Figures.plain_cost(round_) or np.nan,
         )
+        for depth, walked in enumerate(round_.guesses):
+            if walked.side and walked.verdict is Verdict.ACCEPTED:
+                self.side_wins[self.count] += 1
+                self.side_wins_at[depth] += 1
+            self._add_first_choice(guess_at(round_, first_choice(round_, depth)))
         self.numbers.append(number)
         self.count += 1
-        for guess in round_.guesses:
-            if guess.confidence is not None and guess.verdict is not Verdict.DISCARDED:
-                group = self._groups[min(int(guess.confidence * CONFIDENCE_GROUPS), CONFIDENCE_GROUPS - 1)]
-                group[0] += guess.confidence
-                group[2] += 1
-                insort(self._judged, guess.confidence)
-                if guess.verdict is Verdict.ACCEPTED:
-                    group[1] += 1
-                    insort(self._accepted, guess.confidence)
+
+    def _add_first_choice(self, guess: Guess) -> None:
+        """A confidence belongs to a place, and says how likely its first choice is."""
+        if guess.verdict is Verdict.DISCARDED:
+            self.left_out["discarded unjudged"] += 1
+        elif guess.confidence is None:
+            self.left_out["forced" if guess.forced else "from lookup"] += 1
+        else:
+            group = self._groups[min(int(guess.confidence * CONFIDENCE_GROUPS), CONFIDENCE_GROUPS - 1)]
+            group[0] += guess.confidence
+            group[2] += 1
+            insort(self._judged, guess.confidence)
+            if guess.verdict is Verdict.ACCEPTED:
+                group[1] += 1
+                insort(self._accepted, guess.confidence)

@@ -4,15 +4,22 @@ from PySide6.QtCore import QRectF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
-from draftlight import Choice, Source
-from draftlight_app.window.insight.common.parts import FigureRow, mark_colours, paint_chip, paragraph
+from draftlight import Choice
+from draftlight_app.window.insight.common.parts import FigureRow, look_colours, paint_chip, paragraph
+from draftlight_app.window.insight.common.tree_view import TreeView
 from draftlight_app.window.kit.theme import reading_font, theme
 from draftlight_app.window.kit.widgets import IconButton, column, label, row, tip
 from draftlight_app.window.state.definitions import FIGURES, decimal, percent
-from draftlight_app.window.state.marks import Mark
+from draftlight_app.window.state.marks import PLAIN, Look, Mark, Origin, look_of_guess, origin_of
 from draftlight_app.window.state.token_facts import TokenFacts, visible
 
 _CHOICES = 5
+_NO_CHOICES = {
+    Origin.MODEL: "Not recorded for this reply.",
+    Origin.LOOKUP: "Lookup copies earlier text, and has no choices.",
+    Origin.GRAMMAR: "The schema left no choice here.",
+}
+TREE_SCALE = 0.85
 _HINT = "Point at a token of a reply, or click one and press Left and Right, to see what became of it and why."
 
 
@@ -24,7 +31,7 @@ class Inspector(QWidget):
         super().__init__()
         self.facts: TokenFacts | None = None
         self.title = _Title()
-        self.where = paragraph(1, "muted")
+        self.where, self.tree = paragraph(1, "muted"), TreeView(TREE_SCALE)
         self.figures = FigureRow(
             {"q": "draft, q", "p": "target, p", "textbook": "min(1, p/q)", "confidence": "confidence"}
         )
@@ -43,7 +50,8 @@ class Inspector(QWidget):
         ]
         self.setLayout(
             column(
-                column(row(self.title, self.previous, self.next, spacing=0), self.where, spacing=3),
+                row(self.title, self.previous, self.next, spacing=0),
+                column(self.tree, self.where, spacing=0),
                 self.figures,
                 self.explanation,
                 row(*sides, spacing=12),
@@ -73,18 +81,12 @@ class Inspector(QWidget):
             textbook=percent(facts.textbook),
             confidence=decimal(facts.confidence, 2),
         )
-        guess, unrecorded = facts.guess, "Not recorded for this reply."
-        marks = {} if facts.chosen_id is None else {facts.chosen_id: Mark.TARGET}
-        if guess is None:
-            no_draft = "Nothing was guessed here."
-        else:
-            marks[guess.token_id] = Mark(guess.verdict)
-            no_draft = (
-                "Lookup copies earlier text, and has no choices." if guess.source is Source.LOOKUP else unrecorded
-            )
-        self.draft_choices.show_choices(facts.draft_choices, marks, no_draft)
-        no_target = "The target did not judge this place." if facts.chosen_id is None else unrecorded
-        self.target_choices.show_choices(facts.target_choices, marks, no_target)
+        looks = {} if facts.chosen_id is None else {facts.chosen_id: PLAIN}
+        looks |= {guess.token_id: look_of_guess(guess) for guess in facts.guesses}
+        no_draft = _NO_CHOICES[origin_of(facts.guesses[0])] if facts.guesses else "Nothing was guessed here."
+        self.draft_choices.show_choices(facts.draft_choices, looks, no_draft)
+        no_target = "The target did not judge this place." if facts.chosen_id is None else _NO_CHOICES[Origin.MODEL]
+        self.target_choices.show_choices(facts.target_choices, looks, no_target)
 
 
 class _Title(QWidget):
@@ -110,35 +112,37 @@ class _Title(QWidget):
             if facts:
                 text = visible(facts.text)
                 width = min(QFontMetricsF(font).horizontalAdvance(text) + 18, self.width() * 0.65)
-                paint_chip(painter, QRectF(0, 0, width, self.height()), text, facts.mark, font)
+                paint_chip(painter, QRectF(0, 0, width, self.height()), text, facts.look, font)
                 left = width + 10
             font = reading_font()
             font.setWeight(QFont.Weight.DemiBold)
             painter.setFont(font)
-            painter.setPen(QColor(mark_colours(facts.mark if facts else Mark.TARGET)[0]))
+            painter.setPen(QColor(look_colours(facts.look if facts else PLAIN)[0]))
             area = QRectF(self.rect()).adjusted(left, 0, 0, 0)
-            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, facts.verdict if facts else "Token inspector")
+            verdict = facts.verdict if facts else "Token inspector"
+            verdict = QFontMetricsF(font).elidedText(verdict, Qt.TextElideMode.ElideRight, area.width())
+            painter.drawText(area, Qt.AlignmentFlag.AlignVCenter, verdict)
 
 
 class ChoiceList(QWidget):
-    """A model's likeliest tokens, each over a bar of its probability. The guess and the reply's token stand out."""
+    """A model's likeliest tokens, each over a bar of its probability. The guesses and the reply's token stand out."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
-        self.rows: list[tuple[str, float, Mark | None]] = []
+        self.rows: list[tuple[str, float, Look | None]] = []
         self.instead = ""
         self.setAccessibleName(name)
-        self.setToolTip(tip(f"{FIGURES['top_choices']} The guess and the reply's token are in bold."))
+        self.setToolTip(tip(f"{FIGURES['top_choices']} The guesses and the reply's token are in bold."))
         self.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Fixed)
 
-    def show_choices(self, choices: tuple[Choice, ...], marks: dict[int, Mark], instead: str) -> None:
-        self.rows = [(visible(each.text), each.probability, marks.get(each.token_id)) for each in choices[:_CHOICES]]
+    def show_choices(self, choices: tuple[Choice, ...], looks: dict[int, Look], instead: str) -> None:
+        self.rows = [(visible(each.text), each.probability, looks.get(each.token_id)) for each in choices[:_CHOICES]]
         self.instead = instead
         self.setAccessibleDescription(", ".join(f"{text} {percent(share)}" for text, share, _ in self.rows) or instead)
         self.update()
 
     def sizeHint(self) -> QSize:
-        return QSize(100, _CHOICES * (self.fontMetrics().height() + 5))
+        return QSize(100, _CHOICES * (self.fontMetrics().height() + 3))
 
     def paintEvent(self, event: QPaintEvent) -> None:
         colours, height, align = theme().colours, self.height() / _CHOICES, Qt.AlignmentFlag
@@ -148,20 +152,20 @@ class ChoiceList(QWidget):
                 painter.setPen(QColor(colours.muted))
                 flags = align.AlignCenter.value | Qt.TextFlag.TextWordWrap.value
                 painter.drawText(self.rect().adjusted(8, 0, -8, 0), flags, self.instead)
-            for number, (text, share, mark) in enumerate(self.rows):
+            for number, (text, share, look) in enumerate(self.rows):
                 area = QRectF(0, round(number * height), self.width(), height - 2)
-                bar = QColor(colours.accent if mark is Mark.TARGET else mark_colours(mark or Mark.DISCARDED)[0])
-                bar.setAlphaF(0.28 if mark else 0.2)
+                bar = QColor(colours.accent if look == PLAIN else look_colours(look or Look(Mark.DISCARDED))[0])
+                bar.setAlphaF(0.28 if look else 0.2)
                 painter.fillRect(area, QColor(colours.surface))
                 painter.fillRect(QRectF(0, area.top(), max(area.width() * share, 1), area.height()), bar)
                 font = self.font()
-                font.setBold(mark is not None)
+                font.setBold(look is not None)
                 painter.setFont(font)
-                painter.setPen(QColor(mark_colours(mark or Mark.TARGET)[0]))
+                painter.setPen(QColor(look_colours(look or PLAIN)[0]))
                 area.adjust(5, 0, -5, 0)
                 painter.drawText(area, align.AlignVCenter | align.AlignRight, percent(share))
                 room = area.width() - QFontMetricsF(font).horizontalAdvance(percent(share)) - 6
-                font.setStrikeOut(mark in (Mark.REJECTED, Mark.DISCARDED))
+                font.setStrikeOut(look is not None and look.mark in (Mark.REJECTED, Mark.DISCARDED))
                 painter.setFont(font)
                 text = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, room)
                 painter.drawText(area, align.AlignVCenter, text)

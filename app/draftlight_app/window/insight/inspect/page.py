@@ -6,11 +6,11 @@ from PySide6.QtWidgets import QWidget
 from draftlight import Trace
 from draftlight_app.window.insight.common.parts import MARGINS
 from draftlight_app.window.insight.common.series import Series
-from draftlight_app.window.insight.inspect.inspector import Inspector
+from draftlight_app.window.insight.inspect.inspector import TREE_SCALE, Inspector
 from draftlight_app.window.insight.inspect.timeline import Timeline
 from draftlight_app.window.kit.widgets import column
 from draftlight_app.window.state.marks import Place
-from draftlight_app.window.state.token_facts import facts_of, neighbour, telling_place
+from draftlight_app.window.state.token_facts import facts_of, neighbour, summary, telling_place
 
 
 class InspectPage(QWidget):
@@ -23,6 +23,8 @@ class InspectPage(QWidget):
         self._trace = Trace()
         self._place: Place | None = None
         self.inspector.stepped.connect(self._step)
+        self.inspector.tree.picked.connect(self.selected)
+        self.inspector.tree.describe = lambda place: summary(self._trace, place)
         self.timeline.round_selected.connect(self._select_round)
         layout = column(self.inspector, self.timeline, spacing=8, margins=MARGINS)
         layout.setStretch(1, 1)
@@ -30,6 +32,7 @@ class InspectPage(QWidget):
 
     def show_series(self, series: Series) -> None:
         self._trace = series.trace
+        self.inspector.tree.set_scale(TREE_SCALE, series.trace.figures.branched > 0)
         self.timeline.show_series(series)
 
     def show_place(self, place: Place | None) -> None:
@@ -37,6 +40,12 @@ class InspectPage(QWidget):
         self.timeline.select(place.round if place else None)
         self._place = place or (telling_place(self._trace.rounds[0], 0) if self._trace.rounds else None)
         self.inspector.show_facts(facts_of(self._trace, self._place) if self._place else None)
+        tree = self.inspector.tree
+        if self._place and self.inspector.facts:
+            tree.show_round(self._trace.rounds[self._place.round], self._place.round)
+        else:
+            tree.show_round(None)
+        tree.select(self._place)
 
     def _step(self, step: int) -> None:
         if self._place is not None:

@@ -1,21 +1,24 @@
 """One bar a round: where its time went, what it yielded, and what plain decoding would have cost."""
 
 import numpy as np
+import pyqtgraph as pg
 from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QColor, QKeyEvent, QMouseEvent, QWheelEvent
 from PySide6.QtWidgets import QScrollBar, QWidget
 
 from draftlight import Trace
-from draftlight_app.window.insight.common.parts import FigureRow, KeyEntry, heading, key_row, paragraph
+from draftlight_app.window.insight.common.parts import KeyEntry, heading, key_row, paragraph, side_key
 from draftlight_app.window.insight.common.plot import BELOW, Note, Plot, blend, even_ticks, highest, pen
 from draftlight_app.window.insight.common.series import Series
 from draftlight_app.window.kit.theme import Colours, theme
 from draftlight_app.window.kit.widgets import IconButton, column, row, tip
-from draftlight_app.window.state.definitions import FIGURES, count, decimal, duration
+from draftlight_app.window.state.definitions import FIGURES, count, duration
 
 _USUAL_BARS, _FEWEST_BARS = 24, 12
 _MOST_DRAWN = 300
 """Beyond so many bars some would be thinner than a pixel, and the longest round of each bunch stands for it."""
+_MOST_MARKED = 100
+"""Beyond so many bars, the marks of side branches would run together."""
 
 
 def _drafting(colours: Colours) -> QColor:
@@ -29,9 +32,13 @@ def _checking(colours: Colours) -> QColor:
 def describe_round(series: Series, bar: int) -> str:
     plain, moves = float(series.plain[bar]), series.moves
     text = (
-        f"Round {series.numbers[bar] + 1}: {count(int(series.tokens[bar]), 'token')} in {duration(series.seconds[bar])}"
-        f" (drafting {duration(series.drafting[bar])}, checking {duration(series.checking[bar])})."
+        f"Round {series.numbers[bar] + 1} of {series.count}: {count(int(series.tokens[bar]), 'token')} in "
+        f"{duration(series.seconds[bar])} (drafting {duration(series.drafting[bar])}, checking {duration(series.checking[bar])})."
     )
+    round_ = series.trace.rounds[series.numbers[bar]]
+    if round_.branches:
+        text += f" A tree of {len(round_.guesses) + len(round_.branches)} guesses"
+        text += f"; {series.side_wins[bar]} won from the side." if series.side_wins[bar] else "."
     text += "" if np.isnan(plain) else f" Plain decoding needs about {duration(plain)}."
     return f"{text} {moves[bar]}." if bar in moves else text
 
@@ -49,6 +56,7 @@ class RoundBars(Plot):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.band, self.other, self.checking, self.drafting = (self.add_bars() for _ in range(4))
         self._risers, self.plain, self.moves = (self.add_curve() for _ in range(3))
+        self.side = self.add(pg.ScatterPlotItem(symbol="d", pen=None))
 
     def draw(self) -> None:
         series, colours = self.series, theme().colours
@@ -79,6 +87,8 @@ class RoundBars(Plot):
         moved = np.array([bar + 0.5 for bar in series.moves if self.first <= bar < self.first + self.span])
         dotted = pen(colours.rejected, 1.5 * ratio, Qt.PenStyle.DotLine)
         self.moves.setData(np.repeat(moved, 2), np.tile([0.0, top], len(moved)), pen=dotted, connect="pairs")
+        won = np.array([bar in series.side_wins for bar in bars.tolist()], dtype=bool) & (self.span <= _MOST_MARKED)
+        self.side.setData(x[won], whole[won] + 0.06 * top, size=self.type_size, brush=colours.side)
         self.notes = []
         if self.area.width() / self.span >= self.type_size:
             tight = self.area.width() / self.span < 1.8 * self.type_size
@@ -133,14 +143,9 @@ class Timeline(QWidget):
         self.bars = RoundBars()
         self.caption = paragraph(2, "muted")
         self.caption.setToolTip(tip("\n".join(FIGURES[key] for key in ("yield", "drafting", "checking", "plain_cost"))))
-        self.figures = FigureRow(
-            {
-                "rounds": "rounds",
-                "tokens_per_round": "tokens per round",
-                "median_gap": "usual wait",
-                "worst_gap": "long wait",
-            }
-        )
+        self.waits = paragraph(1, "muted")
+        self.waits.setAlignment(Qt.AlignmentFlag.AlignVCenter)
+        self.waits.setToolTip(tip(f"Usual: {FIGURES['median_gap']}\nLong: {FIGURES['worst_gap']}"))
         self._following = True
         self._drawn: object = None
         self._scroll = QScrollBar(Qt.Orientation.Horizontal)
@@ -152,17 +157,21 @@ class Timeline(QWidget):
         wider, closer = IconButton("ph.minus", "Show more rounds"), IconButton("ph.plus", "Show fewer rounds")
         wider.clicked.connect(lambda: self.zoom(2))
         closer.clicked.connect(lambda: self.zoom(0.5))
+        self._move_key = KeyEntry("slider moved", "slider", "dashes", lambda colours: colours.rejected)
+        self._side_key = side_key("diamond")
         key = key_row(
             [
                 KeyEntry("drafting", "drafting", "box", _drafting),
                 KeyEntry("checking", "checking", "box", _checking),
                 KeyEntry("other", "other", "box", lambda colours: colours.border),
                 KeyEntry("plain cost", "plain_cost", "line", lambda colours: colours.text),
-                KeyEntry("slider moved", "slider", "dashes", lambda colours: colours.rejected),
+                self._move_key,
+                self._side_key,
             ]
         )
-        title = row(heading("Timeline", "rounds"), None, wider, closer, spacing=0)
-        self.setLayout(column(title, key, self.bars, self._scroll, self.caption, self.figures, spacing=3))
+        title = row(heading("Timeline", "rounds"), self.waits, row(wider, closer, spacing=0), spacing=10)
+        title.setStretch(1, 1)
+        self.setLayout(column(title, key, self.bars, self._scroll, self.caption, spacing=3))
 
     def show_series(self, series: Series) -> None:
         if series is not self.bars.series:
@@ -172,12 +181,10 @@ class Timeline(QWidget):
         if state == self._drawn:
             return
         self._drawn, figures = state, series.trace.figures
-        self.figures.show_values(
-            rounds=f"{figures.rounds:,}",
-            tokens_per_round=decimal(figures.tokens_per_round),
-            median_gap=duration(figures.gap(0.5)),
-            worst_gap=duration(figures.gap(0.99)),
-        )
+        self._move_key.setVisible(bool(series.moves))
+        self._side_key.setVisible(figures.branched > 0)
+        waits = f"usual wait {duration(figures.gap(0.5))}, long {duration(figures.gap(0.99))}"
+        self.waits.setText(waits if figures.rounds else "")
         self._draw()
 
     def select(self, number: int | None) -> None:

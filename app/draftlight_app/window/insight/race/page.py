@@ -9,7 +9,7 @@ from typing import Any
 from PySide6.QtGui import QRegularExpressionValidator, QShowEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QSizePolicy, QWidget
 
-from draftlight import MAX_DRAFT, DraftlightError, Settings
+from draftlight import MAX_DRAFT, MAX_WIDTH, DraftlightError, Settings
 from draftlight.measure import LoadMeter, presets
 from draftlight_app.window.insight.common.job_bar import Context, JobBar
 from draftlight_app.window.insight.common.parts import MARGINS, narrow
@@ -39,7 +39,8 @@ class LaneForm(QWidget):
     def __init__(self, side: str, first: str) -> None:
         super().__init__()
         self.choice, self.length, self.threshold = narrow(QComboBox()), WholeBox(), DecimalBox()
-        self.lookup = QCheckBox("Lookup")
+        self.breadth, self.lookup = WholeBox(minimum=0, maximum=MAX_WIDTH), QCheckBox("Lookup")
+        self.breadth.setToolTip(tip("1 is a chain. So is Auto, if length and threshold are both fixed."))
         self.length.setRange(-1, MAX_DRAFT)
         self.threshold.setRange(-0.05, 1)
         self.threshold.setSingleStep(0.05)
@@ -47,7 +48,7 @@ class LaneForm(QWidget):
         self.choice.addItem(first)
         self._custom = QWidget()
         fields = column(spacing=2)
-        for name, box in (("Draft length", self.length), ("Threshold", self.threshold)):
+        for name, box in (("Draft length", self.length), ("Width", self.breadth), ("Threshold", self.threshold)):
             box.setSpecialValueText("Auto")
             box.setAccessibleName(f"{side} lane: {name}")
             fields.addWidget(label(name, "muted", wrap=True))
@@ -72,6 +73,7 @@ class LaneForm(QWidget):
     def onto(self, settings: Settings) -> Settings:
         typed = {
             "draft_max": None if self.length.value() < 0 else self.length.value(),
+            "draft_width": self.breadth.value() or None,
             "draft_p_min": None if self.threshold.value() < 0 else self.threshold.value(),
             "lookup": self.lookup.isChecked(),
         }
@@ -177,6 +179,9 @@ class RacePage(QWidget):
 
     def _show(self, race: Race) -> None:
         notes = [notice.message for notice in race.left.notices + race.right.notices] + [LoadMeter.WARNING] * race.busy
+        info, widths = self._worker.info, (lane.settings.draft_width or 1 for lane in (race.left, race.right))
+        if info is not None and not info.checks_trees and max(widths) > 1:
+            notes.append("This runner checks only chains, so the width had no effect.")
         self.job.say(" ".join(dict.fromkeys(notes)), "warning")
         self.view.set_race(race)
         self.view.show()

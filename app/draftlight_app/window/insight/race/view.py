@@ -17,6 +17,7 @@ from draftlight_app.window.kit.widgets import IconButton, column, row, set_role,
 from draftlight_app.window.reading.token_view import TokenView
 from draftlight_app.window.state.definitions import FIGURES, decimal
 from draftlight_app.window.state.marks import Place, place_of
+from draftlight_app.window.state.round_tree import RoundTree
 from draftlight_app.window.state.token_facts import summary
 
 _FRAME_MS = 40
@@ -49,7 +50,7 @@ class Lane(QObject):
         for round_ in rounds[len(self.shown.rounds) : done]:
             self.shown.add(round_)
         if done < len(rounds) and seconds > self._ends[done] - rounds[done].check_seconds:
-            self.shown.add(Drafted(rounds[done].guesses))
+            self.shown.add(Drafted(RoundTree(rounds[done]).drafted))
         if before != (len(self.shown.rounds), self.shown.pending):
             self.text.refresh()
         figures = self.shown.figures

@@ -1,17 +1,20 @@
 """A recorded reply, cut into steps: guess, check, commit."""
 
+from collections import Counter
 from dataclasses import dataclass
-from enum import StrEnum
 
-from draftlight import Drafted, Figures, Round, Source, Trace, Verdict
-from draftlight_app.window.state.definitions import count, duration
-from draftlight_app.window.state.token_facts import kept_count, quoted
+from draftlight import Drafted, Figures, Round, Trace, Verdict
+from draftlight_app.window.insight.common.tree_layout import Phase
+from draftlight_app.window.state.definitions import count, duration, listed
+from draftlight_app.window.state.marks import Origin, origin_of
+from draftlight_app.window.state.round_tree import RoundTree, first_choice, guess_at, kept_count
+from draftlight_app.window.state.token_facts import quoted
 
-
-class Phase(StrEnum):
-    GUESS = "guess"
-    CHECK = "check"
-    COMMIT = "commit"
+_GUESSING = {
+    Origin.MODEL: "the draft model guesses {}",
+    Origin.LOOKUP: "lookup copies {} from earlier text",
+    Origin.GRAMMAR: "the schema forces {}",
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +57,7 @@ class Playback:
         for round_ in self.source.rounds[len(self.shown.rounds) : committed]:
             self.shown.add(round_)
         checking = step is not None and step.phase is not Phase.COMMIT
-        self.shown.add(Drafted(self.source.rounds[committed].guesses if checking else ()))
+        self.shown.add(Drafted(RoundTree(self.source.rounds[committed]).drafted if checking else ()))
 
     def seek_round(self, number: int) -> None:
         """To the end of that round."""
@@ -85,17 +88,30 @@ class Playback:
 
 
 def _guess(round_: Round) -> str:
-    looked_up = sum(guess.source is Source.LOOKUP for guess in round_.guesses)
-    drafted = len(round_.guesses) - looked_up
-    parts = [f"the draft model guesses {count(drafted, 'token')}"] * bool(drafted)
-    parts += [f"lookup copies {count(looked_up, 'token')} from earlier text"] * bool(looked_up)
-    return f"In {duration(round_.draft_seconds)}, {' and '.join(parts)}."
+    origins = Counter(map(origin_of, round_.guesses + round_.branches))
+    parts = [words.format(count(origins[origin], "token")) for origin, words in _GUESSING.items() if origins[origin]]
+    tree = " They form a tree: some places get several, in case the first choice is wrong." * bool(round_.branches)
+    return f"In {duration(round_.draft_seconds)}, {listed(parts)}.{tree}"
+
+
+def _walk(round_: Round) -> str:
+    kept, total = kept_count(round_), len(round_.guesses) + len(round_.branches)
+    text = f"checks {total} guesses, and " + (f"keeps a path of {kept}." if kept else "keeps none.")
+    if winners := [depth for depth in range(kept) if round_.guesses[depth].side]:
+        winner, beaten = round_.guesses[winners[0]], guess_at(round_, first_choice(round_, winners[0]))
+        more = f" In all, {len(winners)} side guesses win." * (len(winners) > 1)
+        return f"{text} The side guess {quoted(winner.text)} beats the first choice {quoted(beaten.text)}.{more}"
+    if kept < len(round_.guesses) and round_.guesses[kept].verdict is Verdict.REJECTED:
+        return f"{text} It wants {quoted(round_.tokens[kept].text)}, which no branch holds."
+    return text + " It adds a bonus token." * (len(round_.tokens) > kept)
 
 
 def _check(round_: Round) -> str:
     opening = f"In one pass of {duration(round_.check_seconds)}, the target"
     if not round_.guesses:
         return f"Nothing was drafted. {opening} picks one token, as in plain decoding."
+    if round_.branches:
+        return f"{opening} {_walk(round_)}"
     kept, total = kept_count(round_), len(round_.guesses)
     if kept == total:
         which = "the guess" if total == 1 else f"all {total} guesses"

@@ -3,14 +3,16 @@
 import math
 from time import monotonic
 
-from PySide6.QtCore import Qt, QTimer, Signal
+from PySide6.QtCore import QSize, Qt, QTimer, Signal
 from PySide6.QtGui import QHideEvent, QKeySequence, QShortcut
 from PySide6.QtWidgets import QComboBox, QSlider, QWidget
 
 from draftlight import Trace
 from draftlight_app.window.insight.common.parts import paragraph, set_type_size
+from draftlight_app.window.insight.common.tree_layout import Phase
+from draftlight_app.window.insight.common.tree_view import TreeView
+from draftlight_app.window.insight.replay.phase_bar import PhaseBar
 from draftlight_app.window.insight.replay.playback import Playback
-from draftlight_app.window.insight.replay.stage import Stage
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.kit.widgets import ElidedLabel, IconButton, column, label, row, tip
 from draftlight_app.window.reading.token_view import TokenView
@@ -28,6 +30,18 @@ PACES: dict[str, tuple[float, float]] = {
     "Real time": (0, 1),
 }
 _SHORTEST_WAIT, _LOOP_PAUSE = 0.03, 4.0
+_TREE_TYPE = 0.82
+"""Trees are set smaller than chains, to leave the text its room."""
+
+
+class _Text(TokenView):
+    """It takes whatever height is left, so that the round below it shows in a small window too."""
+
+    def sizeHint(self) -> QSize:
+        return QSize(100, 2 * self.fontMetrics().height())
+
+    def minimumSizeHint(self) -> QSize:
+        return self.sizeHint()
 
 
 class ReplayView(QWidget):
@@ -41,7 +55,9 @@ class ReplayView(QWidget):
         self._timer = QTimer(self, singleShot=True, timerType=Qt.TimerType.PreciseTimer)
         self._timer.timeout.connect(self.tick)
         self.question, self.pair = ElidedLabel(role="heading"), paragraph(1, "muted")
-        self.text, self.stage, self.narration = TokenView(), Stage(), paragraph(3)
+        self.text, self.phases, self.narration = _Text(), PhaseBar(), paragraph(3)
+        self.stage = TreeView(1.0, annotated=True)
+        self.stage.describe = self._describe
         self.counter = label(role="muted")
         self.slider, self.pace = QSlider(Qt.Orientation.Horizontal), QComboBox()
         self.slider.setAccessibleName("Step of the replay")
@@ -63,7 +79,8 @@ class ReplayView(QWidget):
             QShortcut(QKeySequence(key), self, action, context=Qt.ShortcutContext.WidgetWithChildrenShortcut)
         self.controls = row(self.back, self.toggle, self.forward, self.pace, None)
         titles = column(self.question, self.pair, spacing=0)
-        layout = column(titles, self.text, self.stage, self.narration, row(self.slider, self.counter), self.controls)
+        parts = (titles, self.text, self.phases, self.stage, self.narration)
+        layout = column(*parts, row(self.slider, self.counter), self.controls)
         layout.setStretch(1, 1)
         self.setLayout(layout)
         self.setFocusProxy(self.toggle)
@@ -93,7 +110,8 @@ class ReplayView(QWidget):
         if scale != self._scale:
             self._scale = scale
             self.text.set_scale(scale)
-            self.stage.set_scale(scale)
+            self.phases.set_scale(scale)
+            self._size_stage()
             self._set_fonts()
 
     def set_looping(self, looping: bool) -> None:
@@ -164,7 +182,12 @@ class ReplayView(QWidget):
             self.text.refresh()
         else:
             self.text.set_trace(playback.shown)
-        self.stage.show_round(playback.source.rounds[step.round] if step else None, step.phase if step else None)
+        self.phases.show_phase(step.phase if step else None)
+        self._size_stage()
+        if step is None:
+            self.stage.show_round(None)
+        else:
+            self.stage.show_round(playback.source.rounds[step.round], step.round, step.phase)
         self.narration.setText(playback.narration())
         self._show_controls()
         self.moved.emit()
@@ -180,6 +203,15 @@ class ReplayView(QWidget):
         self.slider.blockSignals(False)
         for control in (self.back, self.toggle, self.forward, self.slider):
             control.setEnabled(bool(playback.steps))
+
+    def _size_stage(self) -> None:
+        branching = self.playback.source.figures.branched > 0
+        self.stage.set_scale(self._scale * (_TREE_TYPE if branching else 1), branching)
+
+    def _describe(self, place: Place) -> str:
+        """Before the check, a chip's tooltip would give its verdict away."""
+        step = self.playback.step
+        return "" if step is None or step.phase is Phase.GUESS else summary(self.playback.source, place)
 
     def _explain(self, place: Place | None) -> None:
         self.text.setToolTip(tip(summary(self.playback.shown, place)) if place else "")

@@ -12,13 +12,13 @@ from draftlight_app.window.insight.charts.page import ChartsPage
 from draftlight_app.window.insight.common.exporting import ExportButton
 from draftlight_app.window.insight.common.parts import scrolled
 from draftlight_app.window.insight.common.series import Series
+from draftlight_app.window.insight.common.tree_layout import Phase
 from draftlight_app.window.insight.inspect.page import InspectPage
-from draftlight_app.window.insight.replay.playback import Phase
 from draftlight_app.window.insight.replay.view import ReplayView
 from draftlight_app.window.kit.theme import reading_font
 from draftlight_app.window.kit.widgets import IconButton, column, row
 from draftlight_app.window.reading.legend import Legend
-from draftlight_app.window.state.marks import Mark, Place
+from draftlight_app.window.state.marks import Place, legend_of
 from draftlight_app.window.state.token_facts import telling_place
 
 __all__ = ["SAMPLE", "LargeWindow", "ReplayView", "ReplayWindow", "sample_trace"]
@@ -63,6 +63,7 @@ class ReplayWindow(LargeWindow):
     def __init__(self, trace: Trace, parent: QWidget | None = None) -> None:
         super().__init__("Replay", parent)
         self.view, self.inspect, self.charts = ReplayView(trace), InspectPage(), ChartsPage()
+        self.inspect.inspector.tree.hide()  # The replay draws the same round, and larger.
         self._series = Series(trace)
         self._place: Place | None = None
         self.details = QTabWidget()
@@ -71,7 +72,7 @@ class ReplayWindow(LargeWindow):
         self.details.addTab(scrolled(self.charts), "Charts")
         self.details.setCornerWidget(ExportButton(lambda: trace))
         legend = Legend()
-        legend.show_marks([mark for mark in Mark if trace.lenient or mark is not Mark.TOLERATED])
+        legend.show_marks(legend_of(trace))
         fold = IconButton("ph.chart-bar", "Show or hide the details (D)")
         fold.clicked.connect(self._fold)
         self.view.controls.addWidget(fold)
@@ -80,6 +81,7 @@ class ReplayWindow(LargeWindow):
         self.view.moved.connect(self._follow)
         self.view.text.hovered.connect(self._hover)
         self.view.text.selected.connect(self._select)
+        self.view.stage.picked.connect(self._select)
         self.inspect.selected.connect(self._go_to)
         # Presenters' remote controls send the page keys.
         QShortcut(QKeySequence("PgUp"), self, self.view.step_back)
@@ -112,6 +114,7 @@ class ReplayWindow(LargeWindow):
             self.view.refresh()
             self._show_series()
         self.view.text.select(None)
+        self.view.stage.select(None)
         if step is not None and step.phase is not Phase.GUESS:  # The inspector would give the verdict away.
             self._select(telling_place(playback.source.rounds[step.round], step.round))
 
@@ -120,6 +123,7 @@ class ReplayWindow(LargeWindow):
 
     def _select(self, place: Place | None) -> None:
         self._place = place
+        self.view.stage.select(place)
         self.inspect.show_place(place)
 
     def _go_to(self, place: Place) -> None:

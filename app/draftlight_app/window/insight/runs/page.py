@@ -80,6 +80,7 @@ def _row(number: int, run: Trace, runs: list[Trace]) -> Row:
     figures, first = run.figures, runs[0].figures.tokens_per_second
     facts = [count(figures.tokens, "token")]
     facts += [f"{percent(figures.acceptance_rate)} accepted"] * bool(figures.drafted)
+    facts += [f"{figures.side_wins:,} from side branches"] * bool(figures.branched)
     if len({each.draft for each in runs}) > 1:
         facts.append(short_name(run.draft) if run.draft else "no draft model")
     if run.finished is None or run.finished.reason is Reason.CANCELLED:

@@ -12,10 +12,15 @@ from draftlight.models import short_name
 from draftlight_app.window.insight.common.plot import Note, Plot, blend, pen
 from draftlight_app.window.kit.theme import theme
 from draftlight_app.window.state.definitions import FIGURES, capital
-from draftlight_app.window.state.moves import changes, values_of
+from draftlight_app.window.state.moves import Values, changes, values_of
 
 Spot = tuple[int, int]
 _OUTLINE = np.array([(-1, -1), (1, -1), (1, 1), (-1, 1), (-1, -1), (np.nan, np.nan)])
+
+
+def settings_of(cell: Cell) -> Values:
+    """As it was measured: with the width at Auto, which a fixed length and threshold make a chain."""
+    return {"draft_width": None, **cell.settings}
 
 
 def describe_cell(tuning: Tuning, cell: Cell) -> str:
@@ -69,7 +74,7 @@ class HeatMap(Plot):
         if self._in_force is None:
             return ""
         draft, settings = self._in_force
-        changed = changes(values_of(settings), cell.settings)
+        changed = changes(values_of(settings), settings_of(cell))
         if cell.draft != draft and cell.draft_max != 0:
             old, new = (short_name(name) if name else "none" for name in (draft, cell.draft))
             changed.insert(0, f"draft model {old} → {new}")

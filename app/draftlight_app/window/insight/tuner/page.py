@@ -11,6 +11,7 @@ from draftlight.measure import TUNED, Cell, Tuning, measure_cell, save_map, save
 from draftlight_app.window.insight.common.job_bar import Context, JobBar, Messages
 from draftlight_app.window.insight.common.parts import MARGINS
 from draftlight_app.window.insight.tuner.drafts_button import DraftsButton
+from draftlight_app.window.insight.tuner.heat_map import settings_of
 from draftlight_app.window.insight.tuner.presets_bar import PresetsBar
 from draftlight_app.window.insight.tuner.results import Results
 from draftlight_app.window.kit.flow import flow
@@ -19,8 +20,8 @@ from draftlight_app.worker import Worker
 
 _SECONDS = {"2½ minutes": 150, "1 minute": 60, "30 seconds": 30}
 _HINT = (
-    "The tuner records the guesses along a few replies, predicts the speed of every draft length and threshold, and "
-    "then races the best against Auto and plain decoding."
+    "The tuner records the guesses along a few replies, predicts the speed of a chain at every draft length and "
+    "threshold, and then races the best against plain decoding and against Auto, which may draft trees."
 )
 
 
@@ -67,7 +68,7 @@ class TunerPage(QWidget):
             self._show_saved(info.model)
         if info is not None and self._waiting is not None and self._waiting.draft == info.draft:
             # Later than the window, which gives a pair that has just loaded its saved settings.
-            QTimer.singleShot(0, self, partial(self.settings_chosen.emit, self._waiting.settings))
+            QTimer.singleShot(0, self, partial(self.settings_chosen.emit, settings_of(self._waiting)))
             self._waiting = None
 
     def show_settings(self, settings: Settings) -> None:
@@ -124,7 +125,7 @@ class TunerPage(QWidget):
     def _apply(self, cell: Cell) -> None:
         info, self._waiting = self._worker.info, None
         if info is None or cell.draft == info.draft or cell.draft_max == 0:
-            self.settings_chosen.emit(cell.settings)
+            self.settings_chosen.emit(settings_of(cell))
         else:
             self._waiting = cell
             self.draft_chosen.emit(cell.draft)

@@ -13,6 +13,8 @@ from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.widgets import button, column, tip
 from draftlight_app.window.state.definitions import FIGURES
 
+_CHAINS = "Each cell is a chain, and applying one takes any fixed width off. Only Auto may draft trees."
+
 
 class Results(QWidget):
     chosen = Signal(object)
@@ -59,7 +61,7 @@ class Results(QWidget):
         self.best.setText(tuning.verdict)
         self.busy.setVisible(tuning.busy)
         made = f"Tuned on {tuning.date}, at temperature {tuning.sampling.temperature:g}, on the {tuning.runner} runner."
-        self.about.setText(" ".join([made, *tuning.notices]))
+        self.about.setText(" ".join([_CHAINS, made, *tuning.notices]))
         grids: dict[object, list[Cell]] = {}
         for each in tuning.cells:
             grids.setdefault((each.draft, each.lookup), []).append(each)

@@ -66,7 +66,7 @@ class Styles:
     def char(self, kind: str, styles: tuple[str, ...] = (), look: Look = PLAIN) -> QTextCharFormat:
         if (style := self._chars.get((kind, styles, look))) is None:
             style = self._chars[kind, styles, look] = self._char(kind, styles)
-            style.merge(mark_format(*look, light=kind != "code"))
+            style.merge(mark_format(look, light=kind != "code"))
         return style
 
     def _char(self, kind: str, styles: tuple[str, ...]) -> QTextCharFormat:

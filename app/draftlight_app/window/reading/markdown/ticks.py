@@ -40,7 +40,7 @@ def _paint_label(painter: QPainter, trace: Trace, tick: Tick, room: QRect) -> No
     ink.setForeground(QColor(colours.text))
     guess, correction = rejected_text(trace, tick.place)
     cursor = QTextCursor(label)
-    cursor.insertText(guess, mark_format(*look_of(trace, tick.place)))
+    cursor.insertText(guess, mark_format(look_of(trace, tick.place)))
     cursor.insertText(f" → {correction}", ink)
     box = QRectF(QPointF(), label.size())
     top = tick.area.top() - box.height() if tick.area.top() >= box.height() else tick.area.bottom() + 2
