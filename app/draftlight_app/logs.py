@@ -1,7 +1,9 @@
-"""The log file. It rotates, and holds no message text."""
+"""The log file, which rotates and holds no message text, and what is kept off the terminal."""
 
 import contextlib
 import logging
+import os
+import sys
 import traceback
 from logging.handlers import RotatingFileHandler
 from types import TracebackType
@@ -10,6 +12,14 @@ from draftlight import folder
 
 MAX_BYTES, OLD_FILES = 2**20, 3
 _OURS = ("draftlight", "draftlight_app")
+_NOWHERE = logging.NullHandler()
+_LEVELS = {
+    "TRANSFORMERS_VERBOSITY": "critical",
+    "HF_HUB_VERBOSITY": "critical",
+    "TORCH_LOGS": "-all",
+    "TORCH_CPP_LOG_LEVEL": "ERROR",
+}
+"""These libraries write to the terminal by themselves, and read their level when they are imported."""
 
 
 class _Formatter(logging.Formatter):
@@ -26,6 +36,17 @@ class _Formatter(logging.Formatter):
 class _Handler(RotatingFileHandler):
     def handleError(self, record: logging.LogRecord) -> None:
         """A full disk, or a second instance that holds the file, costs a line of the log and nothing else."""
+
+
+def keep_terminal_quiet() -> None:
+    """Libraries warn programmers, and a user can do nothing about it. `PYTHONWARNINGS=default` lets them speak."""
+    # What the application logs, it also raises or reports. Without a handler, logging would print it a second time.
+    logging.getLogger("draftlight_app").handlers = [_NOWHERE]
+    if not sys.warnoptions:
+        logging.getLogger().addHandler(_NOWHERE)
+        logging.captureWarnings(True)
+        for name, level in _LEVELS.items():
+            os.environ.setdefault(name, level)
 
 
 def start_logging() -> None:

@@ -1,4 +1,6 @@
 import logging
+import subprocess
+import sys
 
 import pytest
 
@@ -34,3 +36,22 @@ def test_neither_an_exception_nor_a_library_can_quote_a_message(folder):
     text = (folder / "draftlight.log").read_text()
     assert secret not in text
     assert all(word in text for word in ("A reply failed", "ValueError", "test_logs.py", "asyncio"))
+
+
+@pytest.mark.parametrize("asked", [False, True])
+def test_no_library_warns_on_the_terminal_unless_asked(asked, monkeypatch):
+    for name in logs._LEVELS:
+        monkeypatch.delenv(name, raising=False)
+    names = ["pypdf._reader", "transformers.generation", "huggingface_hub.utils", "torch.cuda"][: 3 if asked else 4]
+    code = f"""
+import logging, warnings
+from draftlight_app.cli.main import main
+main(["models", "cache"])
+import huggingface_hub.utils.logging, transformers.utils.logging{"" if asked else ", torch"}
+warnings.warn("from warnings")
+for name in {names}:
+    logging.getLogger(name).warning("from " + name)
+"""
+    done = subprocess.run([sys.executable, *["-Wdefault"] * asked, "-c", code], capture_output=True, text=True)
+    assert done.returncode == 0
+    assert all(f"from {name}" in done.stderr for name in ["warnings", *names]) if asked else done.stderr == ""

@@ -4,7 +4,6 @@ import argparse
 import errno
 import importlib
 import io
-import logging
 import multiprocessing
 import os
 import sys
@@ -16,6 +15,7 @@ import draftlight
 from draftlight import CancelledError, DraftlightError
 from draftlight_app.cli import flags
 from draftlight_app.cli.terminal import MISTAKE, PIPE_CLOSED, STOPPED, printable
+from draftlight_app.logs import keep_terminal_quiet
 
 COMMANDS = {
     "ask": "answer one prompt in the terminal",
@@ -38,8 +38,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     draftlight.run_if_child()
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")  # OpenMP reads it once, when a library first loads it.
     _prepare_streams()
-    # What the application logs, it also raises or reports. Without a handler, logging would print it a second time.
-    logging.getLogger("draftlight_app").handlers = [logging.NullHandler()]
+    keep_terminal_quiet()
     try:
         try:
             run, args = parse(sys.argv[1:] if argv is None else list(argv))
