@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 import os
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -10,8 +11,8 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pytest
 
-from draftlight.models import places
-from draftlight.models.hub import transfer
+from draftlight.models import ollama, places
+from draftlight.models.hub import client, transfer
 from draftlight.system import devices, machine
 
 GB = 10**9
@@ -35,6 +36,13 @@ class MockHub(ThreadingHTTPServer):
         """A status and an error code, for a request for a file that comes without the token `secret`."""
         self.fault = None
         """What happens halfway through weights: `drop`, `drop once`, `stall`, `corrupt`, or `no ranges`."""
+        self.busy = []
+        """A status and headers for each of the next requests whose path ends with `busy_for`."""
+        self.busy_for = ""
+        self.file_host = None
+        """If a list, weights are sent on to a file host, which first answers with these statuses."""
+        self.largest_answer = math.inf
+        """A request for more bytes of a file gets a 400."""
         self.halfway, self.released = threading.Event(), threading.Event()
 
     def add(self, repo, files):
@@ -74,7 +82,10 @@ class _Handler(BaseHTTPRequestHandler):
         hub.requests.append((self.path, self.headers))
         parts = unquote(urlsplit(self.path).path).removeprefix("/api/models").strip("/").split("/", 4)
         files = hub.repos.get("/".join(parts[:2]))
-        if parts == [""]:
+        if hub.busy and urlsplit(self.path).path.endswith(hub.busy_for):
+            status, headers = hub.busy.pop(0)
+            self._answer(status, headers=headers)
+        elif parts == [""]:
             self._search(parse_qs(urlsplit(self.path).query))
         elif files is None:
             self._answer(404)
@@ -86,6 +97,10 @@ class _Handler(BaseHTTPRequestHandler):
             self._answer(200, json.dumps(entries[1:] if last else entries[:1]).encode(), link)
         elif hub.refusal and self.headers.get("Authorization") != "Bearer secret":
             self._answer(hub.refusal[0], headers={"X-Error-Code": hub.refusal[1]})
+        elif hub.file_host is not None and parts[4].endswith(".safetensors") and "?signed" not in self.path:
+            self._answer(302, headers={"Location": f"{hub.url}{self.path}?signed"})
+        elif hub.file_host and "?signed" in self.path:
+            self._answer(hub.file_host.pop(0))
         else:
             self._file(parts[4], files[parts[4]])
 
@@ -104,10 +119,12 @@ class _Handler(BaseHTTPRequestHandler):
         hub = self.server
         start, _, end = self.headers.get("Range", "bytes=0-").removeprefix("bytes=").partition("-")
         fault = hub.fault if name.endswith((".gguf", ".safetensors")) and not end else None
-        if fault == "no ranges" or "Range" not in self.headers:
+        if hub.fault == "no ranges" or "Range" not in self.headers:
             status, body, start = 200, data, 0
         else:
             status, body = 206, data[int(start) : int(end or len(data)) + 1]
+        if len(body) > hub.largest_answer:
+            status, body = 400, b""
         if fault == "corrupt":
             body = body[:-1] + bytes([body[-1] ^ 1])
         if fault not in ("drop", "drop once", "stall"):
@@ -142,7 +159,8 @@ def hub(tmp_path, monkeypatch):
     # Windows tells its folders by other means than variables.
     monkeypatch.setattr(places.platformdirs, "user_data_path", lambda name, **_: tmp_path / "user" / "data" / name)
     monkeypatch.setattr(places.platformdirs, "user_cache_path", lambda name, **_: tmp_path / "user" / "cache" / name)
-    monkeypatch.setattr(places, "_SYSTEM_OLLAMA", ())
+    monkeypatch.setattr(ollama, "_SYSTEM_FOLDERS", ())
+    monkeypatch.setattr(client, "BUSY_PAUSES", (0, 0))
     monkeypatch.setattr(transfer, "PAUSES", (0, 0))
     monkeypatch.setattr(machine, "usable_cores", lambda: 4)
     set_memory(monkeypatch, 16 * GB)

@@ -96,7 +96,8 @@ def _list(args: argparse.Namespace) -> None:
 
 
 def _usable(name: str) -> ModelInfo:
-    model = models.look_up(name)
+    with Reporter() as report:
+        model = models.look_up(name, progress=report)
     if model.footprint is None:
         raise DraftlightError(model.reason if model.label == "incomplete" else f"{name} cannot be used. {model.reason}")
     return model

@@ -2,7 +2,7 @@
 
 import contextlib
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,9 +10,12 @@ from typing import Any
 
 from draftlight.checkpoint.description import Description, Model
 from draftlight.checkpoint.families import describe, max_context
-from draftlight.checkpoint.tensors import Tensor, fingerprint
+from draftlight.checkpoint.tensors import Tensor, fingerprint, is_readable
 from draftlight.system.errors import DraftlightError, UnsupportedError
+from draftlight.system.quiet import quiet
 from draftlight.trace.events import Notice
+
+READER, OWN_DRAFTER = "its image or sound reader", "its own drafter"
 
 
 class UnusableError(DraftlightError):
@@ -21,6 +24,17 @@ class UnusableError(DraftlightError):
     def __init__(self, name: str, reason: str) -> None:
         super().__init__(f"{name} cannot be used: {reason}.")
         self.reason = reason
+
+
+def unreadable_kind(kind: str) -> str:
+    return f"it stores weights as {kind}, which Draftlight cannot unpack. Get another version, such as Q4_K_M or Q8_0"
+
+
+def unused_tensors(names: Iterable[str]) -> tuple[str, ...]:
+    """For `Checkpoint.unused`."""
+    if not (found := sorted(name[:80] for name in names)):
+        return ()
+    return (f"the tensor {found[0]}" + f" and {len(found) - 1:,} more" * (len(found) > 1),)
 
 
 @dataclass(frozen=True)
@@ -48,7 +62,7 @@ class Checkpoint(ABC):
     """It has a chat template, so it was made for chat."""
     chat_defaults = ChatDefaults()
     unused: tuple[str, ...] = ()
-    """The parts that Draftlight leaves out, each in words such as `its image reader`."""
+    """The parts that Draftlight leaves out, each in a few words, such as `READER`."""
 
     def __init__(self, name: str, config_values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """`name` is as the user gave it, `config_values` what `config.json` holds or would hold."""
@@ -72,7 +86,8 @@ class Checkpoint(ABC):
         return Model(self.name, self.description, self.tensors, digest)
 
     def _check_tensors(self) -> None:
-        for wanted in self.description.parameters():
+        needed = self.description.parameters()
+        for wanted in needed:
             if wanted.name not in self.tensors:
                 raise DraftlightError(f"{self.name} is incomplete: it has no tensor {wanted.name}. Download it again.")
             if (shape := self.tensors[wanted.name].shape) != wanted.shape:
@@ -80,6 +95,14 @@ class Checkpoint(ABC):
                     f"{self.name} contradicts itself: {wanted.name} has the shape {shape}, where its description "
                     f"needs {wanted.shape}. Download it again."
                 )
+        self._check_kinds(wanted.name for wanted in needed)
+        # A tied head may be stored too, and old checkpoints hold their rotary frequencies.
+        spare = self.tensors.keys() - {wanted.name for wanted in needed} - {"lm_head.weight"}
+        self.unused += unused_tensors(name for name in spare if "rotary_emb." not in name)
+
+    def _check_kinds(self, names: Iterable[str]) -> None:
+        if kinds := sorted(kind for kind in {self.tensors[name].kind for name in names} if not is_readable(kind)):
+            raise UnusableError(self.name, unreadable_kind(kinds[0]))
 
     def tokenizer(self) -> Any:
         """The transformers tokenizer, with the chat template if there is one."""
@@ -88,7 +111,8 @@ class Checkpoint(ABC):
     @cached_property
     def _tokenizer(self) -> Any:
         try:
-            return self._read_tokenizer()
+            with quiet():
+                return self._read_tokenizer()
         except Exception as error:  # The tokenizers library raises bare `Exception`.
             raise DraftlightError(f"Cannot read the tokenizer of {self.name}: {error}") from error
 

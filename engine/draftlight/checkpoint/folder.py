@@ -4,19 +4,26 @@ import importlib.util
 import json
 import re
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from draftlight.checkpoint.base import Checkpoint, UnusableError
+from draftlight.checkpoint import oddities
+from draftlight.checkpoint.base import ChatDefaults, Checkpoint, UnusableError
 from draftlight.checkpoint.end_tokens import sampling_advice, token_ids
-from draftlight.checkpoint.families import text_config
+from draftlight.checkpoint.families import TUNED, text_config
 from draftlight.checkpoint.safetensors import read_json, read_tensors, read_text, weight_files
 from draftlight.system.errors import DraftlightError
+from draftlight.system.quiet import quiet
 
-PICKLES = "its weights are pickle files, which can run code. Get its GGUF or safetensors version"
-_TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json", "vocab.txt", "spiece.model")
+TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json", "vocab.txt", "spiece.model")
 _CAUSAL_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
+_DRAFTER_CLASS = re.compile(r"Eagle3|CausalLMEagle|DFlash|DSpark|Assistant(ForCausalLM|Model)")
+_UNAPPLIED = (
+    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+    *("no_repeat_ngram_size", "min_length", "min_new_tokens"),
+)
+"""Values of a generation config that change what transformers writes, and not what Draftlight does."""
 
 
 def refusal(config: Mapping[str, Any]) -> str | None:
@@ -25,23 +32,28 @@ def refusal(config: Mapping[str, Any]) -> str | None:
     family, quantisation = config.get("model_type"), config.get("quantization_config")
     if isinstance(config.get("quantization"), dict) and "bits" in config["quantization"]:
         return "it is in Apple's MLX format. Get its GGUF or safetensors version"
+    if "draft_vocab_size" in config or any(map(_DRAFTER_CLASS.search, classes)):
+        return oddities.DRAFTER
     if config.get("is_encoder_decoder") or (classes and not any(name.endswith(_CAUSAL_CLASSES) for name in classes)):
         return f"it is not a model that continues text ({', '.join(classes) or family})"
     if not isinstance(family, str):
         return "its config.json names no model_type"
     if isinstance(quantisation, dict) and (method := quantisation.get("quant_method")) not in ("fp8", "mxfp4"):
         return f"it is quantised for {method or 'another library'}. Get its GGUF or unquantised version"
-    if "auto_map" in config and not _transformers_has(family):
+    if family in TUNED or family in (known := text_families()) or not known:
+        return None
+    if "auto_map" in config:
         return "it needs code of its own, and Draftlight never runs code that comes with a model"
-    return None
+    return f"the installed transformers has no model that writes text for its architecture, {family[:40]}"
 
 
-def _transformers_has(family: str) -> bool:
-    """Judged by its folders, since its own list takes seconds to import."""
+@cache
+def text_families() -> frozenset[str]:
+    """The model types that the transformers runner can build. Read from the source, whose import takes seconds."""
     spec = importlib.util.find_spec("transformers")
-    models = Path(spec.origin).parent / "models" if spec and spec.origin else Path()
-    names = {entry.name for entry in models.glob("*")}
-    return "llama" not in names or family.replace("-", "_").removesuffix("_text") in names
+    source = read_text(Path((spec and spec.origin) or "").parent / "models" / "auto" / "modeling_auto.py") or ""
+    table = source.partition("\nMODEL_FOR_CAUSAL_LM_MAPPING_NAMES = ")[2].partition("\n)")[0]
+    return frozenset(re.findall(r'\(\s*"([^"]+)",', table))
 
 
 def _member(text: str, key: str) -> Any:
@@ -55,24 +67,45 @@ class FolderCheckpoint(Checkpoint):
     is_gguf = False
 
     def __init__(self, name: str, path: Path) -> None:
-        self.path, config = path, read_json(path / "config.json")
-        if not config:
-            raise DraftlightError(f"{name} is not a model: it has no config.json and no GGUF file.")
-        if reason := refusal(config):
-            raise UnusableError(name, reason)
-        self.files = weight_files(path)
-        if missing := [file.name for file in self.files if not file.is_file()]:
-            if missing == ["model.safetensors"] and any(path.glob("pytorch_model*.bin")):
-                raise UnusableError(name, PICKLES)
-            raise DraftlightError(f"{name} is incomplete: {missing[0]} is missing. Download it again.")
-        if not any((path / file).is_file() for file in _TOKENIZER_FILES):
-            raise DraftlightError(f"{name} is incomplete: it has no tokenizer.json. Download it again.")
+        self.path = path
+        config = self._check_files(name)
         weights = {key: tensor for file in self.files for key, tensor in read_tensors(file).items()}
+        if unmerged := next((key for key in weights if ".lora_A." in key or key.endswith(".lora_a")), None):
+            reason = f"its weights hold a LoRA adapter that is not merged, as in {unmerged[:80]}"
+            raise UnusableError(name, f"{reason}. Save it again after PEFT's merge_and_unload")
         self._generation = read_json(path / "generation_config.json")
         self.sampling_defaults = sampling_advice(self._generation)
+        stop = self._generation.get("stop_strings")
+        strings = stop if isinstance(stop, list) else [stop]
+        self.chat_defaults = ChatDefaults(stop=tuple(text for text in strings if text and isinstance(text, str)))
+        unapplied = ", ".join(key for key in _UNAPPLIED if self._generation.get(key))
+        adapters = sorted({file.parent.name for file in path.glob("*/adapter*") if oddities.is_adapter_file(file.name)})
+        self.unused = (f"its generation config's {unapplied}",) * bool(unapplied)
+        self.unused += (f"the LoRA adapter in {', '.join(adapters)}",) * bool(adapters)
         in_config = read_json(path / "tokenizer_config.json").get("chat_template")
         self.has_template = bool(in_config) or any(path.glob("chat_template.j*"))
         super().__init__(name, config, weights)
+
+    def _check_files(self, name: str) -> dict[str, Any]:
+        """Finds the weights, and returns the config."""
+        path = self.path
+        names = sorted(file.name for file in path.iterdir())
+        if any(map(oddities.is_adapter_file, names)):
+            base = read_json(path / "adapter_config.json").get("base_model_name_or_path")
+            raise UnusableError(name, oddities.adapter_refusal(names, base))
+        self.files = weight_files(path)
+        tokenizer = next((path / file for file in TOKENIZER_FILES if (path / file).is_file()), path / "tokenizer.json")
+        needed = [path / "config.json", *self.files, tokenizer]
+        for file in filter(Path.is_file, needed):
+            oddities.refuse_stand_in(file, file.suffix[1:])
+        config = read_json(path / "config.json")
+        if needed[0].is_file() and (reason := refusal(config)):
+            raise UnusableError(name, reason)
+        if not any(map(oddities.is_weight_file, names)) and (reason := oddities.other_weights(names)):
+            raise UnusableError(name, reason)
+        if missing := next((file for file in needed if not file.is_file()), None):
+            raise oddities.missing_file(name, path, missing.name)
+        return config
 
     def end_ids(self) -> frozenset[int]:
         sources = (self._generation, self.config_values, text_config(self.config_values))
@@ -82,7 +115,10 @@ class FolderCheckpoint(Checkpoint):
         import transformers
 
         try:
-            return transformers.AutoConfig.from_pretrained(self.path, local_files_only=True, trust_remote_code=False)
+            with quiet():
+                return transformers.AutoConfig.from_pretrained(
+                    self.path, local_files_only=True, trust_remote_code=False
+                )
         except Exception as error:
             raise DraftlightError(f"transformers cannot read the config of {self.name}: {error}") from error
 
@@ -92,7 +128,10 @@ class FolderCheckpoint(Checkpoint):
         # AutoTokenizer imports torch, which takes seconds, and tokenizer.json describes a tokenizer completely.
         whole = (self.path / "tokenizer.json").is_file()
         reader = transformers.PreTrainedTokenizerFast if whole else transformers.AutoTokenizer
-        return reader.from_pretrained(self.path, local_files_only=True, trust_remote_code=False)
+        tokenizer = reader.from_pretrained(self.path, local_files_only=True, trust_remote_code=False)
+        if not tokenizer.chat_template:  # Models that also read images kept theirs for the processor.
+            tokenizer.chat_template = read_json(self.path / "chat_template.json").get("chat_template")
+        return tokenizer
 
     def vocabulary(self) -> Sequence[str | None]:
         return self._vocabulary

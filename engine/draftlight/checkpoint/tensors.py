@@ -4,6 +4,7 @@ import hashlib
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Protocol
 
@@ -76,10 +77,9 @@ class FileTensor:
 
         if not stored.size:
             return np.empty(0, np.float32)
-        try:
-            return np.asarray(gguf.dequantize(stored, gguf.GGMLQuantizationType[self.kind]), np.float32)
-        except (KeyError, NotImplementedError):
-            raise DraftlightError(f"{self.path.name} stores numbers as {self.kind}, which cannot be read.") from None
+        if not is_readable(self.kind):
+            raise DraftlightError(f"{self.path.name} stores numbers as {self.kind}, which cannot be read.")
+        return np.asarray(gguf.dequantize(stored, gguf.GGMLQuantizationType[self.kind]), np.float32)
 
     def _read(self, start: int, stop: int) -> NDArray[np.uint8]:
         width = self.nbytes // max(1, math.prod(self.shape[:1]))
@@ -93,6 +93,16 @@ class FileTensor:
         if count != rows.size:
             raise DraftlightError(f"{self.path} is cut off. Download it again.")
         return rows
+
+
+class UnfetchedTensor(FileTensor):
+    """Of a file of which only the header is here. Its numbers stand in for those that a model's description reads."""
+
+    def blocks(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint8]:
+        return np.empty((0, 0), np.uint8)
+
+    def floats(self, start: int = 0, stop: int | None = None) -> NDArray[np.float32]:
+        return np.broadcast_to(np.float32(1), self.shape)[start:stop]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +127,24 @@ class ConvertedTensor:
     def blocks(self, start: int = 0, stop: int | None = None) -> NDArray[np.uint8]:
         values = self.floats(start, stop)
         return values.reshape(len(values), math.prod(self.shape[1:])).view(np.uint8)
+
+
+def is_readable(kind: str) -> bool:
+    """Whether `floats` can give the numbers of such a tensor."""
+    return kind == "BF16" or kind in _FLOATS or _dequantizes(kind)
+
+
+@cache
+def _dequantizes(kind: str) -> bool:
+    """The gguf library names more types than it unpacks, and has no list of the latter."""
+    import gguf
+
+    try:
+        code = gguf.GGMLQuantizationType[kind]
+        gguf.dequantize(np.zeros((1, gguf.GGML_QUANT_SIZES[code][1]), np.uint8), code)
+    except (KeyError, NotImplementedError):
+        return False
+    return True
 
 
 def fingerprint(files: Sequence[Path], *facts: object) -> str:

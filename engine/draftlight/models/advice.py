@@ -12,7 +12,7 @@ from draftlight.models.hub.cache import hub_folder
 from draftlight.models.hub.download import SPARE_DISK
 from draftlight.models.library.inventory import ModelInfo, local_models
 from draftlight.models.library.recommended import catalogue_drafts, known_vocabulary, suits
-from draftlight.models.source import open_path
+from draftlight.models.source import open_local
 from draftlight.runners.cpu import packed_cache
 from draftlight.system import machine
 from draftlight.system.errors import DraftlightError, check_cancel
@@ -91,7 +91,7 @@ def _vocabulary(target: ModelInfo) -> tuple[Checkpoint | None, str | None]:
     """The target, if it is on this disk, and its vocabulary's digest, if that is known."""
     if not target.ready or target.path is None:
         return None, known_vocabulary(target.name)
-    opened = open_path(target.name, target.path)
+    opened = open_local(target.name, target.path)
     return opened, vocabulary_digest(opened)
 
 
@@ -108,7 +108,7 @@ def _fit(target: ModelInfo, opened: Checkpoint | None, vocabulary: str | None, d
     if vocabulary is None:
         return PairFit("unfit", "The vocabularies can be compared once the target is downloaded.")
     try:
-        checkpoint = open_path(draft.name, draft.path)
+        checkpoint = open_local(draft.name, draft.path)
         if opened is not None:
             return check_pair(opened, checkpoint)
         if vocabulary_digest(checkpoint) == vocabulary:

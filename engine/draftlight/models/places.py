@@ -10,15 +10,14 @@ import platformdirs
 
 from draftlight.checkpoint.gguf.header import part_names
 from draftlight.models.hub.cache import hub_folder
-from draftlight.models.hub.names import OLLAMA, is_gguf
+from draftlight.models.hub.names import is_gguf
+from draftlight.models.ollama import ollama_folders
 from draftlight.system.errors import DraftlightError
 from draftlight.system.preferences import change_preferences, read_preferences
 
 HUB = "Hugging Face"
 _MAX_DEPTH, _MAX_FOLDERS = 6, 20_000  # The user may name a whole disk.
 _SKIPPED = ("node_modules", "site-packages", "__pycache__")
-_OLLAMA_WEIGHTS = "application/vnd.ollama.image.model"
-_SYSTEM_OLLAMA = ("/usr/share/ollama/.ollama/models", "/var/lib/ollama/.ollama/models", "/var/lib/ollama/models")
 
 
 def model_folders() -> list[Path]:
@@ -69,26 +68,6 @@ def _setting(folder: Path, key: str) -> list[Path]:
         path = Path(json.loads((folder / "settings.json").read_bytes())[key])
         return [path] if path.is_absolute() else []
     return []
-
-
-def ollama_folders() -> list[Path]:
-    given = os.environ.get("OLLAMA_MODELS")
-    return [Path(given)] if given else [Path.home() / ".ollama" / "models", *map(Path, _SYSTEM_OLLAMA)]
-
-
-def ollama_models() -> dict[str, Path]:
-    """By names such as `ollama:llama3.1:8b`. Ollama stores GGUF files under their hashes, listed in manifests."""
-    found: dict[str, Path] = {}
-    for root in ollama_folders():
-        with suppress(OSError):
-            for manifest in sorted((root / "manifests").glob("*/*/*/*")):
-                name = "/".join(manifest.parts[-4:-1]).removeprefix("registry.ollama.ai/").removeprefix("library/")
-                with suppress(OSError, ValueError, LookupError, TypeError, AttributeError):
-                    layers = json.loads(manifest.read_bytes())["layers"]
-                    digests = [layer["digest"] for layer in layers if layer["mediaType"] == _OLLAMA_WEIGHTS]
-                    blob = root / "blobs" / Path(digests[0].replace(":", "-")).name
-                    found.setdefault(f"{OLLAMA}{name}:{manifest.name}", blob)
-    return found
 
 
 def models_in(root: Path) -> Iterator[Path]:

@@ -6,13 +6,15 @@ from pathlib import Path
 from threading import Event
 
 from draftlight.checkpoint.base import Checkpoint, UnusableError
-from draftlight.checkpoint.folder import PICKLES, FolderCheckpoint
-from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint
+from draftlight.checkpoint.folder import FolderCheckpoint
+from draftlight.checkpoint.gguf.checkpoint import open_gguf
+from draftlight.checkpoint.oddities import is_adapter_file, is_other_weights
 from draftlight.models.budget import SMALLEST_CONTEXT, estimate
 from draftlight.models.hub.cache import CachedRepo, files_in
 from draftlight.models.hub.download import Download, download, plan_download
 from draftlight.models.hub.names import OLLAMA, HubName, hub_name, is_companion, pick_gguf, short_name
-from draftlight.models.places import gguf_files, ollama_models
+from draftlight.models.ollama import OllamaModel, ollama_models
+from draftlight.models.places import gguf_files
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import OnProgress, Progress
@@ -32,14 +34,18 @@ def fetch(name: str, *, progress: OnProgress | None = None, cancel: Event | None
 
 def is_on_disk(name: str) -> bool:
     """The model is whole and can be loaded without the network."""
+    return open_on_disk(name) is not None
+
+
+def open_on_disk(name: str) -> Checkpoint | None:
     try:
         place = locate(name)
-        return (open_path(name, place) if isinstance(place, Path) else open_cached(name, place)) is not None
+        return open_cached(name, place) if isinstance(place, HubName) else open_local(name, place)
     except (DraftlightError, OSError):
-        return False
+        return None
 
 
-def locate(name: str) -> Path | HubName:
+def locate(name: str) -> Path | OllamaModel | HubName:
     """A path that exists wins over a hub id."""
     if not name.strip() or len(name) > _MAX_NAME:
         raise DraftlightError(f"A model's name must have 1 to {_MAX_NAME:,} characters.")
@@ -59,23 +65,34 @@ def locate(name: str) -> Path | HubName:
     )
 
 
-def open_path(name: str, path: Path) -> Checkpoint:
+def open_local(name: str, place: Path | OllamaModel) -> Checkpoint:
     try:
-        if path.is_file() and (path.name == "config.json" or path.suffix == ".safetensors"):
-            path = path.parent
-        if not path.is_dir():
-            if path.exists() and not path.is_file():
-                raise DraftlightError(f"{name} is not an ordinary file.")
-            return GgufCheckpoint(name, path)
-        files = [file.name for file in path.iterdir()]
-        models = [file for file in gguf_files(files) if not is_companion(file)]
-        if not models or ("config.json" in files and any(file.endswith(".safetensors") for file in files)):
-            return FolderCheckpoint(name, path)
-        if len(models) > 1:
-            raise DraftlightError(f"{name} holds several GGUF models. Name one of them: {', '.join(models[:10])}.")
-        return GgufCheckpoint(name, path / models[0])
+        if isinstance(place, OllamaModel):
+            return place.open(name)
+        if place.is_dir():
+            return _open_folder(name, place)
+        if place.exists() and not place.is_file():
+            raise DraftlightError(f"{name} is not an ordinary file.")
+        if not place.name.endswith(("config.json", ".safetensors")) and not is_adapter_file(place.name):
+            return open_gguf(name, place)
+        checkpoint = _open_folder(name, place.parent)
     except OSError as error:
         raise DraftlightError(f"Cannot read {name}: {error.strerror}.") from error
+    # Mistral's repositories hold the same weights a second time, under that name.
+    if place.suffix == ".safetensors" and place not in checkpoint.files and not place.name.startswith("consolidated"):
+        raise DraftlightError(f"{name} is no part of the model in its folder. Give it a folder of its own.")
+    return checkpoint
+
+
+def _open_folder(name: str, path: Path) -> Checkpoint:
+    files = [file.name for file in path.iterdir()]
+    ggufs = gguf_files(files)
+    models = [file for file in ggufs if not is_companion(file)] or ggufs[:1]  # A companion tells what it is.
+    if not models or ("config.json" in files and any(file.endswith(".safetensors") for file in files)):
+        return FolderCheckpoint(name, path)
+    if len(models) > 1:
+        raise DraftlightError(f"{name} holds several GGUF models. Name one of them: {', '.join(models[:10])}.")
+    return open_gguf(name, path / models[0])
 
 
 def open_cached(name: str, hub: HubName) -> Checkpoint | None:
@@ -83,7 +100,7 @@ def open_cached(name: str, hub: HubName) -> Checkpoint | None:
     problems = []
     for path in _cached_copies(hub):
         try:
-            return open_path(name, path)
+            return open_local(name, path)
         except DraftlightError as error:
             problems.append(error)
     if problems:
@@ -94,7 +111,7 @@ def open_cached(name: str, hub: HubName) -> Checkpoint | None:
 def _cached_copies(hub: HubName) -> Iterator[Path]:
     for snapshot in CachedRepo(hub.repo).snapshots():
         files = files_in(snapshot)
-        if hub.tag is None and "config.json" in files:
+        if hub.tag is None and ("config.json" in files or any(map(is_adapter_file, files))):
             yield snapshot
         if picked := pick_gguf(hub, files):
             yield snapshot / picked[1][0]
@@ -102,26 +119,26 @@ def _cached_copies(hub: HubName) -> Iterator[Path]:
 
 def _open(name: str, progress: OnProgress | None, cancel: Event | None, must_fit: bool) -> Checkpoint:
     place, problem = locate(name), ""
-    if isinstance(place, Path):
-        return open_path(name, place)
+    if not isinstance(place, HubName):
+        return open_local(name, place)
     try:
         if cached := open_cached(name, place):
             return cached
     except DraftlightError as error:
-        if isinstance(error, UnusableError) and error.reason != PICKLES:  # The hub may have safetensors too.
+        if isinstance(error, UnusableError) and not is_other_weights(error.reason):  # The hub may have ours too.
             raise
         problem = f"{error} "
     if progress is not None:
         progress(Progress("download", f"Looking up {short_name(name)}"))
     try:
-        plan = plan_download(place, cancel)
+        plan = plan_download(place, cancel, progress)
     except DraftlightError as error:
         if isinstance(error, CancelledError) or not problem:
             raise
         raise DraftlightError(f"{problem}{error}") from None
     if must_fit:
         _refuse_if_too_large(plan)
-    return open_path(name, download(plan, progress, cancel))
+    return open_local(name, download(plan, progress, cancel))
 
 
 def _refuse_if_too_large(plan: Download) -> None:

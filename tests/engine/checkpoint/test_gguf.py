@@ -1,4 +1,5 @@
 import random
+import shutil
 import struct
 from pathlib import Path
 
@@ -15,31 +16,11 @@ from draftlight.checkpoint.gguf.header import read_header
 from draftlight.checkpoint.gguf.tokenizer import Vocabulary
 from draftlight.models.source import open_checkpoint
 from support.tiny import REAL, byte_tokenizer
-from support.tiny_gguf import K_SHAPE, save_gguf, write_tokenizer
+from support.tiny_gguf import HYBRID, K_SHAPE, LLAMA3, save_gguf, write_tokenizer
 
-LLAMA3 = {
-    "rope_type": "llama3",
-    "factor": 8.0,
-    "low_freq_factor": 1.0,
-    "high_freq_factor": 4.0,
-    "original_max_position_embeddings": 64,
-    "rope_theta": 500.0,
-}
 YARN = {"rope_type": "yarn", "factor": 4.0, "original_max_position_embeddings": 128, "rope_theta": 500.0}
 GEMMA = {"sliding_window": 8, "query_pre_attn_scalar": 16}
-HYBRID = {
-    "num_hidden_layers": 4,
-    "linear_num_key_heads": 2,
-    "linear_num_value_heads": 6,
-    "linear_key_head_dim": 8,
-    "linear_value_head_dim": 8,
-    "rope_parameters": {
-        "rope_type": "default",
-        "rope_theta": 1e4,
-        "partial_rotary_factor": 0.5,
-        "mrope_section": [2, 1, 1],
-    },
-}
+DRAFTERS = ("dflash", "eagle3", "gemma4-assistant")
 CHAT = [{"role": "system", "content": "Be brief."}, {"role": "user", "content": "Zoë's 1234 🦜\n\n  x <|im_end|>?"}]
 
 
@@ -140,6 +121,9 @@ def overwrite(data, after, skip, number):
     [
         (lambda _: b"", "not a GGUF file"),
         (lambda _: b"Notes on my models", "not a GGUF file"),
+        (lambda _: b"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"),
+        (lambda _: b"\n<!DOCTYPE html>", "web page"),
+        (lambda data: b"tjgg" + data[4:], "GGML format"),
         (lambda data: data[:1000], "cut off inside its header"),
         (lambda data: data[:-100], "cut off: it has"),
         (lambda data: b"GGUF\0\0\0\3" + data[8:], "version"),
@@ -188,6 +172,44 @@ def test_random_damage_to_a_header_gives_a_model_or_a_clear_error(tmp_path, tiny
 def test_a_file_that_would_run_wrongly_is_refused_with_the_reason(tmp_path, edit, reason):
     with pytest.raises(DraftlightError, match=f"cannot be used: .*{reason}"):
         open_checkpoint(save_gguf(tmp_path / "a.gguf", edit=edit)[0])
+
+
+def test_drafters_are_refused_by_their_header_or_their_name(tmp_path, tiny_gguf):
+    def only_mtp(writer):
+        writer.tensors[0] = {name: tensor for name, tensor in writer.tensors[0].items() if "blk." not in name}
+        writer.add_tensor("blk.2.nextn.eh_proj.weight", np.ones((4, 4), np.float32))
+
+    edits = [lambda writer, arch=arch: writer.add_string("general.architecture", arch) for arch in DRAFTERS]
+    paths = [save_gguf(tmp_path / f"{n}.gguf", edit=edit)[0] for n, edit in enumerate([only_mtp, *edits])]
+    (alone := tmp_path / "alone").mkdir()
+    shutil.copy(tiny_gguf, alone / "dspark-tiny.gguf")
+    for path in (*paths, alone):
+        with pytest.raises(DraftlightError, match="cannot be used: it is a drafter"):
+            open_checkpoint(path)
+    shutil.copy(tiny_gguf, alone / "tiny.gguf")
+    assert open_checkpoint(alone).path.name == "tiny.gguf"
+
+
+def test_parts_that_no_runner_uses_are_named(tmp_path, tiny_gguf):
+    def edit(writer):
+        for name in ("v.blk.0.attn_q.weight", "mtp.fc.weight", "blk.0.attn_q_norm.weight"):
+            writer.add_tensor(name, np.ones(16, np.float32))
+
+    (notice,) = open_checkpoint(save_gguf(tmp_path / "a.gguf", edit=edit)[0]).notices
+    assert all(part in notice.message for part in ("image or sound reader", "own drafter", "0.self_attn.q_norm"))
+    assert open_checkpoint(tiny_gguf).notices == ()
+
+
+@pytest.mark.parametrize(("key", "scale"), [("yarn_attn_factor", 1.1386), ("attn_factor", 1.0)])
+def test_yarn_scales_attention_as_llama_cpp_does(tmp_path, key, scale):
+    """It reads only `attn_factor`, as a factor on 1 + 0.1 ln 4."""
+
+    def edit(writer):
+        writer.add_float32(f"qwen3.rope.scaling.{key}", 0.87825)
+
+    checkpoint = open_checkpoint(save_gguf(tmp_path / "a.gguf", "qwen3", rope_parameters=YARN, edit=edit)[0])
+    theirs = transformers.AutoModelForCausalLM.from_config(checkpoint.config()).model.rotary_emb.attention_scaling
+    assert [checkpoint.description.layers[0].mixer.rotary.scale, theirs] == pytest.approx([scale] * 2, abs=1e-4)
 
 
 def test_missing_rotary_settings_are_not_guessed(tmp_path):

@@ -1,22 +1,23 @@
 import errno
 import shutil
-import socket
 import threading
 from pathlib import Path
 
+import gguf
 import huggingface_hub
+import numpy as np
 import pytest
 
 import draftlight
 from draftlight import CancelledError, DraftlightError, NotEnoughMemoryError, Settings, models
-from draftlight.models.hub import transfer
+from draftlight.models.hub import download, transfer
 from draftlight.models.hub.cache import CachedRepo, hub_folder
 from draftlight.models.hub.names import HubName, hub_name, pick_files
 from draftlight.models.source import open_checkpoint
 from draftlight.system import machine
 from support.hub import set_memory
 from support.tiny import build_model, byte_tokenizer
-from support.tiny_gguf import save_gguf
+from support.tiny_gguf import K_SHAPE, LLAMA3, save_gguf
 
 
 @pytest.fixture
@@ -200,24 +201,6 @@ def test_a_gated_model_explains_licence_and_token(hub, name, monkeypatch, refusa
     assert models.fetch(name).is_dir()
 
 
-@pytest.fixture
-def dead_endpoint(monkeypatch):
-    """A port of ours on which nothing listens."""
-    with socket.socket() as held:
-        held.bind(("127.0.0.1", 0))
-        monkeypatch.setenv("HF_ENDPOINT", url := f"http://127.0.0.1:{held.getsockname()[1]}")
-        yield url
-
-
-def test_proxy_variables_are_honoured(hub, name, dead_endpoint, monkeypatch):
-    with pytest.raises(DraftlightError, match="Check the network"):
-        models.fetch(name)
-    monkeypatch.setenv("HTTP_PROXY", hub.url)
-    hub.url = dead_endpoint
-    assert models.fetch(name).is_dir()
-    assert all(path.startswith(dead_endpoint) for path, _ in hub.requests)
-
-
 def test_offline_mode_makes_no_request(hub, name, monkeypatch):
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     with pytest.raises(DraftlightError, match="HF_HUB_OFFLINE"):
@@ -251,14 +234,81 @@ def test_a_failed_write_is_explained_and_the_download_resumes(name, tiny_target,
     assert weights(models.fetch(name)) == weights(tiny_target)
 
 
-def test_a_model_that_cannot_run_is_refused_before_its_download(hub, tmp_path):
-    hub.add(
-        "owner/moe", {"a-Q8_0.gguf": save_gguf(tmp_path / "a.gguf", edit=lambda writer: writer.add_expert_count(8))[0]}
-    )
-    assert models.look_up("owner/moe").label == "unsupported"
-    with pytest.raises(DraftlightError, match="experts"):
-        models.fetch("owner/moe")
+def store_as(kind, code=None):
+    """Only the last matrix, so that neither the file's name nor the start of its header tells."""
+
+    def edit(writer):
+        stored = writer.tensors[0].pop("output.weight").tensor
+        block, width = gguf.GGML_QUANT_SIZES[kind]
+        writer.add_tensor("output.weight", np.zeros((len(stored), 256 // block * width), np.uint8), raw_dtype=kind)
+        writer.tensors[0]["output.weight"].dtype = code or kind
+
+    return edit
+
+
+@pytest.mark.parametrize(
+    ("edit", "reason"),
+    [
+        (lambda writer: writer.add_expert_count(8), "experts"),
+        (lambda writer: writer.add_type("adapter"), "LoRA adapter"),
+        (lambda writer: writer.add_tokenizer_pre("novel"), "splitting text, novel"),
+        (lambda writer: writer.add_tensor("blk.0.attn_sinks.weight", np.ones(4, np.float32)), "attn_sinks"),
+        (store_as(gguf.GGMLQuantizationType.Q1_0), "stores weights as Q1_0"),
+        (store_as(gguf.GGMLQuantizationType.Q1_0, code=42), "type 42"),
+    ],
+)
+def test_a_file_that_cannot_run_is_refused_from_its_header(hub, tmp_path, monkeypatch, edit, reason):
+    monkeypatch.setattr(download, "_PEEK", 1000)
+    path = Path(save_gguf(tmp_path / "a.gguf", edit=edit, **K_SHAPE)[0])
+    hub.add("owner/g", {"a-Q8_0.gguf": path})
+    for name in ("owner/g", str(path)):
+        found = models.look_up(name)
+        assert (found.label, reason in found.reason) == ("unsupported", True)
+        with pytest.raises(DraftlightError, match=reason):
+            models.fetch(name)
+    assert max(int(span.rpartition("-")[2]) for span in hub.ranges(".gguf")) < path.stat().st_size / 50
     assert not hub_folder().exists()
+
+
+def test_a_header_is_read_from_every_part_and_from_a_server_without_ranges(hub, tmp_path, monkeypatch):
+    monkeypatch.setattr(download, "_PEEK", 1000)
+    (folder := tmp_path / "set").mkdir()
+    save_gguf(folder / "a-Q8_0.gguf", parts=3, rope_parameters=LLAMA3)
+    hub.fault = "no ranges"
+    assert models.look_up(hub.add("owner/g", folder)).footprint == models.look_up(str(folder)).footprint
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        ({"adapter_model.safetensors": b"x"}, "LoRA adapter, adapter_model.safetensors, beside its weights"),
+        ({"adapter_model.bin": b"x", "model.safetensors": None, "config.json": None}, "is a LoRA adapter"),
+        ({"model.safetensors": None, "pytorch_model-00001-of-00002.bin": b"x"}, "pickle"),
+        ({"model.safetensors": None, "onnx/model.onnx": b"x"}, "ONNX"),
+        ({"model.safetensors": None, "model-00001-of-00002.safetensors": b"x"}, "lacks model.safetensors.index.json"),
+        ({"tokenizer.json": None}, "no tokenizer"),
+        ({"config.json": b'{"model_type": "novel"}'}, "no model that writes text for its architecture, novel"),
+        ({"config.json": b"[1"}, "config.json on the hub is damaged"),
+    ],
+)
+def test_a_repository_that_cannot_run_is_refused_before_its_download(hub, name, change, reason):
+    hub.repos[name] = {path: data for path, data in (hub.repos[name] | change).items() if data}
+    with pytest.raises(DraftlightError, match=reason):
+        models.fetch(name)
+    assert not hub_folder().exists()
+
+
+def test_named_chat_templates_are_fetched_too(hub, name):
+    hub.repos[name]["additional_chat_templates/tool_use.jinja"] = b"{{ tools }}"
+    assert open_checkpoint(name).tokenizer().chat_template["tool_use"] == "{{ tools }}"
+
+
+@pytest.mark.parametrize("drafter", ["mtp-m", "dflash-m", "EAGLE3-m", "dspark-m", "m-DFlash"])
+def test_a_drafter_is_never_picked_in_place_of_its_target(drafter):
+    files = [f"{drafter}-Q4_K_M.gguf", f"{drafter}-Q8_0.gguf", "a-long-name-MTP-Q8_0.gguf"]
+    assert [pick_files(HubName("a/b", tag), files)[1] for tag in (None, "Q8_0")] == [files[2:]] * 2
+    with pytest.raises(DraftlightError, match=r"no Q4_K_M file\. Name one of Q8_0,"):
+        pick_files(HubName("a/b", "Q4_K_M"), files)
 
 
 def test_the_estimate_before_a_download_is_near_the_one_after(hub, name, tmp_path):

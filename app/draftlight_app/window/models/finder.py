@@ -57,6 +57,7 @@ class Finder(QWidget):
         """A row of the manager's list, which need not be a match."""
         self._library.drop(self, "name")
         self.window().unsetCursor()
+        self._say("")
         self.files.clear()
         if (match := self.matches.get(key)) is not None:
             for name in match.names:
@@ -71,7 +72,7 @@ class Finder(QWidget):
         elif text:
             self.failed.emit("")
             self._say("Searching the hub…")
-            search = partial(models.search_hub, text)
+            search = partial(models.search_hub, text, progress=self._library.relay(self, self._say))
             self._library.ask(self, "search", search, partial(self._set_matches, text), self._search_failed)
 
     def _typed(self, text: str) -> None:
@@ -91,10 +92,16 @@ class Finder(QWidget):
     def _look_up(self, name: str) -> None:
         self.failed.emit("")
         self.window().setCursor(Qt.CursorShape.BusyCursor)
-        self._library.ask(self, "name", partial(models.look_up, name), self._arrived, self.failed.emit)
+        look_up = partial(models.look_up, name, progress=self._library.relay(self, self._say))
+        self._library.ask(self, "name", look_up, self._arrived, self._look_up_failed)
+
+    def _look_up_failed(self, problem: str) -> None:
+        self._say("")
+        self.failed.emit(problem)
 
     def _arrived(self, model: ModelInfo) -> None:
         self.window().unsetCursor()
+        self._say("")
         self.found.emit(model)
 
     def _say(self, text: str) -> None:

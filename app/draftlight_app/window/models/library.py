@@ -131,6 +131,10 @@ class Library(QObject):
 
         self._start(perform, cancel)
 
+    def relay(self, owner: QObject, show: Callable[[str], object]) -> Callable[[Progress], None]:
+        """A `progress` for the work of `ask`, whose messages `show` gets on the window's thread."""
+        return lambda step: self._post(lambda: isValid(owner) and show(step.message))
+
     def drop(self, owner: QObject, topic: str) -> None:
         if (cancel := self._latest.pop((id(owner), topic), None)) is not None:
             cancel.set()

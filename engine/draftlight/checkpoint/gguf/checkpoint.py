@@ -8,10 +8,11 @@ from typing import Any
 from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.end_tokens import sampling_advice
 from draftlight.checkpoint.gguf.config import read_config
-from draftlight.checkpoint.gguf.header import read_header
-from draftlight.checkpoint.gguf.tensors import read_tensors
+from draftlight.checkpoint.gguf.header import Header, read_header
+from draftlight.checkpoint.gguf.tensors import read_tensors, unused_parts
 from draftlight.checkpoint.gguf.tokenizer import Vocabulary
 from draftlight.system.errors import DraftlightError, UnsupportedError
+from draftlight.system.quiet import quiet
 
 _SAMPLING = {
     "temperature": "temp",
@@ -22,11 +23,17 @@ _SAMPLING = {
 }
 
 
+def open_gguf(name: str, path: Path) -> "GgufCheckpoint":
+    try:
+        return GgufCheckpoint(name, read_header(path))
+    except UnsupportedError as error:
+        raise UnusableError(name, str(error)) from None
+
+
 class GgufCheckpoint(Checkpoint):
     is_gguf = True
 
-    def __init__(self, name: str, path: Path) -> None:
-        header = read_header(path)
+    def __init__(self, name: str, header: Header) -> None:
         self.path, self.files = header.files[0], header.files
         try:
             config = read_config(header)
@@ -43,7 +50,9 @@ class GgufCheckpoint(Checkpoint):
         self.has_template = "tokenizer.chat_template" in header.values
         advice = {ours: header.values.get(f"general.sampling.{theirs}") for ours, theirs in _SAMPLING.items()}
         self.sampling_defaults = {key: round(value, 6) for key, value in sampling_advice(advice).items()}
+        self.unused = unused_parts(header)
         super().__init__(name, config, weights)
+        self._check_kinds(weights)
 
     def end_ids(self) -> frozenset[int]:
         return self._vocabulary.end_ids()
@@ -52,7 +61,8 @@ class GgufCheckpoint(Checkpoint):
         import transformers
 
         try:
-            return transformers.AutoConfig.for_model(**copy.deepcopy(self.config_values))
+            with quiet():
+                return transformers.AutoConfig.for_model(**copy.deepcopy(self.config_values))
         except Exception as error:
             raise DraftlightError(f"transformers cannot build the model in {self.name}: {error}") from error
 

@@ -1,33 +1,47 @@
 """From a GGUF header to the `config.json` that the model had before it was converted."""
 
+import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 from draftlight.checkpoint.families import BY_ARCHITECTURE
 from draftlight.checkpoint.families.family import Config, GgufValues
 from draftlight.checkpoint.gguf.header import Header
+from draftlight.checkpoint.oddities import DRAFTER
 from draftlight.system.errors import UnsupportedError
 
 _MAX_LAYERS = 1024
-_YARN_KEYS = {
-    "beta_fast": "yarn_beta_fast",
-    "beta_slow": "yarn_beta_slow",
-    "attention_factor": "yarn_attn_factor",
-    "truncate": "yarn_truncate",
-}
+_YARN_KEYS = ("beta_fast", "beta_slow", "truncate")
+
+
+def is_drafter_file(name: str) -> bool:
+    """By the names that llama.cpp gives them."""
+    return name.lower().startswith(("mtp-", "dflash-", "eagle3-", "dspark-"))
 
 
 def refusal(values: Mapping[str, Any]) -> str | None:
     """Why no runner can run a file with these values, if that is so. The first values of a header are enough."""
-    architecture, role = str(values["general.architecture"])[:40], str(values.get("general.type"))
-    if architecture == "clip" or role == "mmproj":
+    architecture, role = str(values.get("general.architecture"))[:40], str(values.get("general.type"))
+    if architecture == "clip" or role in ("mmproj", "projector"):
         return "it is an mmproj file, the image reader of another model, and writes no text"
-    if role in ("adapter", "imatrix"):
-        return f"it is an {role} for another model, and no model itself"
+    if role == "adapter":
+        return (
+            "it is a LoRA adapter for another model, and Draftlight applies no adapter. Merge it into that model with "
+            "llama.cpp's llama-export-lora, and name the result"
+        )
+    if role == "imatrix" or architecture == "controlvector":
+        return (
+            f"it is {'an imatrix' if role == 'imatrix' else 'a control vector'} for another model, and no model itself"
+        )
+    if re.fullmatch(r"dflash|dspark|eagle3|.*[-_]assistant", architecture):
+        return DRAFTER
     if "bert" in architecture or "embed" in architecture or values.get(f"{architecture}.pooling_type"):
         return "it is an embedding model, and writes no text"
     if any(".hadamard." in key for key in values):
         return "its weights are stored with a Hadamard transform, which the runners do not apply"
+    if "general.architecture" not in values:
+        return None  # `read_config` names what it lacks.
     if architecture not in BY_ARCHITECTURE or values.get(f"{architecture}.expert_count"):
         kind = f"{architecture} with experts" if architecture in BY_ARCHITECTURE else architecture
         return f"its architecture, {kind}, cannot be read from GGUF. Its safetensors version may work"
@@ -38,6 +52,10 @@ def read_config(header: Header) -> Config:
     """Raises `UnsupportedError` with a reason, and `KeyError` or the like for a value that is missing or wrong."""
     if reason := refusal(header.values):
         raise UnsupportedError(reason)
+    # An MTP layer in a file of its own has its target's header, and none of its layers.
+    only_mtp = any(".nextn." in name for name in header.tensors) and "blk.0.attn_norm.weight" not in header.tensors
+    if only_mtp or is_drafter_file(header.files[0].name):
+        raise UnsupportedError(DRAFTER)
     (family, stored), values = (
         BY_ARCHITECTURE[header.values["general.architecture"]],
         GgufValues(header.values, header.tensors),
@@ -88,8 +106,11 @@ def _rotary(values: GgufValues) -> Config:
     if kind == "linear":
         return rope | {"rope_type": kind, "factor": factor}
     if kind == "yarn":
-        given = {name: values.get(f"rope.scaling.{key}") for name, key in _YARN_KEYS.items()}
+        given = {name: values.get(f"rope.scaling.yarn_{name}") for name in _YARN_KEYS}
         rope |= {name: value for name, value in given.items() if value is not None}
+        # As in llama.cpp, `yarn_attn_factor` is not read: its converter also fills it from a key that transformers
+        # ignores, `attn_factor`.
+        rope["attention_factor"] = (1 + 0.1 * math.log(max(factor, 1))) * values.get("rope.scaling.attn_factor", 1.0)
         return rope | {"rope_type": kind, "factor": factor, "original_max_position_embeddings": trained}
     raise UnsupportedError(f"its rotary scaling, {kind}, is unknown")
 

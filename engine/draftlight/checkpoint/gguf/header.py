@@ -3,20 +3,22 @@
 The reader of the `gguf` library takes many seconds over a large vocabulary and trusts every size, so this one is ours.
 """
 
-import contextlib
 import io
 import math
 import re
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
 
-from draftlight.checkpoint.tensors import FileTensor
-from draftlight.system.errors import DraftlightError
+from draftlight.checkpoint.base import unreadable_kind
+from draftlight.checkpoint.gguf.ollama import mend_tensors, mend_values
+from draftlight.checkpoint.oddities import refuse_stand_in
+from draftlight.checkpoint.tensors import FileTensor, UnfetchedTensor
+from draftlight.system.errors import DraftlightError, UnsupportedError
 
 _NUMBERS = {0: "B", 1: "b", 2: "H", 3: "h", 4: "I", 5: "i", 6: "f", 7: "?", 10: "Q", 11: "q", 12: "d"}
 _STRING, _ARRAY = 8, 9
@@ -52,6 +54,13 @@ class Header:
     tensors: dict[str, FileTensor]
 
 
+class CutHeaderError(DraftlightError):
+    def __init__(self, path: Path, values: dict[str, Any]) -> None:
+        super().__init__(f"{path} is cut off inside its header. Download it again.")
+        self.values = values
+        """Those that came before the cut."""
+
+
 def part_names(name: str) -> list[str]:
     """The files of the set to which a file belongs, going by its name."""
     match = _PART.fullmatch(name)
@@ -61,51 +70,52 @@ def part_names(name: str) -> list[str]:
 
 
 def read_header(path: Path) -> Header:
-    """Of the whole set, whichever part `path` is."""
+    """Of the whole set, whichever part `path` is. Raises `UnsupportedError` for weights of an unknown type."""
     files = [path.with_name(name) for name in part_names(path.name)]
     for file in files:
         if len(files) > 1 and not file.is_file():
             raise DraftlightError(f"{path} is one of {len(files)} parts, and {file.name} is missing. Download it too.")
-    parts = [_read_file(file) for file in files]
-    for number, (file, (values, _)) in enumerate(zip(files, parts, strict=True)):
-        place = str(values.get("split.no", 0)), str(values.get("split.count", 1))
-        if place != (str(number), str(len(files))) and place != ("0", "0"):  # Merging a set leaves zeros.
+    return join_parts([_read_file(file) for file in files])
+
+
+def parse_start(path: Path, start: bytes, size: int) -> Header:
+    """Of one file that is not here, from its first bytes. Raises `CutHeaderError` if they are too few."""
+    return _Parser(path, io.BytesIO(start), size, UnfetchedTensor).parse()
+
+
+def join_parts(parts: Sequence[Header]) -> Header:
+    for number, part in enumerate(parts):
+        place = str(part.values.get("split.no", 0)), str(part.values.get("split.count", 1))
+        if place != (str(number), str(len(parts))) and place != ("0", "0"):  # Merging a set leaves zeros.
             raise DraftlightError(
-                f"{file} is not the part that its name says. Keep all the parts of a split model together, under "
-                "their own names (NAME-00001-of-00003.gguf)."
+                f"{part.files[0]} is not the part that its name says. Keep all the parts of a split model together, "
+                "under their own names (NAME-00001-of-00003.gguf)."
             )
-    tensors = {name: tensor for _, found in parts for name, tensor in found.items()}
-    values = parts[0][0]
+    tensors = {name: tensor for part in parts for name, tensor in part.tensors.items()}
+    files, values = [part.files[0] for part in parts], parts[0].values
     if str(values.get("split.tensors.count", len(tensors))) != str(len(tensors)):
-        raise DraftlightError(f"The parts of {path} do not belong together. Download them again.")
-    return Header(files, values, tensors)
+        raise DraftlightError(f"The parts of {files[0]} do not belong together. Download them again.")
+    return Header(files, mend_values(values), mend_tensors(tensors))
 
 
-def leading_values(start: bytes) -> dict[str, Any]:
-    """The values that lie within the first bytes of a file. A model's shape comes before its vocabulary."""
-    parser = _Parser(Path(), io.BytesIO(start), len(start))
-    with contextlib.suppress(DraftlightError):
-        parser.parse()
-    return parser.values
-
-
-def _read_file(path: Path) -> tuple[dict[str, Any], dict[str, FileTensor]]:
+def _read_file(path: Path) -> Header:
+    refuse_stand_in(path, "GGUF")
     try:
         with path.open("rb") as file:
-            return _Parser(path, file, path.stat().st_size).parse()
+            return _Parser(path, file, path.stat().st_size, FileTensor).parse()
     except OSError as error:
         raise DraftlightError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 class _Parser:
-    def __init__(self, path: Path, file: BinaryIO, size: int) -> None:
+    def __init__(self, path: Path, file: BinaryIO, size: int, kind: type[FileTensor]) -> None:
         self.values: dict[str, Any] = {}
-        self._path, self._file, self._size = path, file, size
+        self._path, self._file, self._size, self._kind = path, file, size, kind
         self._read = b""
         self._place = 0
         self._strings = 0
 
-    def parse(self) -> tuple[dict[str, Any], dict[str, FileTensor]]:
+    def parse(self) -> Header:
         if self._size < 4 or self._take(4) != b"GGUF":
             raise DraftlightError(f"{self._path} is not a GGUF file: it does not begin like one. Download it again.")
         if (version := self._number("I")) not in (2, 3):
@@ -128,7 +138,7 @@ class _Parser:
             )
         if sum(tensor.nbytes for tensor in tensors.values()) > self._size:
             raise self._damaged("its tensors overlap")
-        return self.values, tensors
+        return Header([self._path], self.values, tensors)
 
     def _entry(self) -> tuple[str, tuple[int, ...], int, int]:
         name, axes = self._string(), self._number("I")
@@ -141,11 +151,11 @@ class _Parser:
         from gguf.constants import GGML_QUANT_SIZES, GGMLQuantizationType
 
         if code not in GGML_QUANT_SIZES:
-            raise DraftlightError(f"{self._path} stores numbers in an unknown way (type {code}). Try its Q4_K_M file.")
+            raise UnsupportedError(unreadable_kind(f"GGML's type {code}"))
         block, width = GGML_QUANT_SIZES[code]
         if shape[-1] % block or 0 in shape or (len(shape) == 1 and block > 1):
             raise self._damaged(f"{name[:80]} cannot have the shape {shape}")
-        return FileTensor(self._path, offset, math.prod(shape) // block * width, shape, GGMLQuantizationType(code).name)
+        return self._kind(self._path, offset, math.prod(shape) // block * width, shape, GGMLQuantizationType(code).name)
 
     def _value(self, code: int) -> Any:
         if code in _NUMBERS:
@@ -193,7 +203,7 @@ class _Parser:
         if end > len(self._read):
             self._read += self._file.read(max(2 * end, 1 << 16) - len(self._read))
             if end > len(self._read):
-                raise DraftlightError(f"{self._path} is cut off inside its header. Download it again.")
+                raise CutHeaderError(self._path, self.values)
         return self._read
 
     def _damaged(self, reason: str) -> DraftlightError:

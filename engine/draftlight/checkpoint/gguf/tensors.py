@@ -4,13 +4,15 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
+from draftlight.checkpoint.base import OWN_DRAFTER, READER
 from draftlight.checkpoint.families import BY_ARCHITECTURE
 from draftlight.checkpoint.families.family import Config, Stacks
 from draftlight.checkpoint.gguf.header import Header
 from draftlight.checkpoint.tensors import FileTensor, Tensor
 from draftlight.system.errors import UnsupportedError
 
-_NOT_WEIGHTS = ("rope_freqs.", "rope_factors_", "v.", "a.", "mm.", "mtp.")  # Rotary tables; image and sound readers.
+_READERS = ("v.", "a.", "mm.", "model.vision_tower.")
+_NOT_WEIGHTS = ("rope_freqs.", "rope_factors_", "mtp.", *_READERS)
 _IN_LAYER = re.compile(r"blk\.(\d{1,4})\.(.+)")
 
 
@@ -28,6 +30,15 @@ def read_tensors(header: Header, config: Config) -> dict[str, Tensor]:
         name = f"model.layers.{match[1]}.{_rename(match[2], how.names)}" if match else _rename(stored, how.names)
         weights[name] = how.restore(name, tensor, config)
     return weights
+
+
+def unused_parts(header: Header) -> tuple[str, ...]:
+    held = {
+        READER: any(name.startswith(_READERS) for name in header.tensors),
+        OWN_DRAFTER: any(name.startswith("mtp.") or ".nextn." in name for name in header.tensors),
+        "its list of suppressed tokens": "tokenizer.ggml.suppress_tokens" in header.values,
+    }
+    return tuple(part for part, is_there in held.items() if is_there)
 
 
 def _unstacked(tensors: Mapping[str, FileTensor], stacks: Stacks) -> Iterator[tuple[str, FileTensor]]:

@@ -5,6 +5,7 @@ huggingface_hub neither resumes a file after a restart nor stops a transfer, so 
 
 import asyncio
 import concurrent.futures
+import itertools
 import os
 import threading
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterator, Sequence
@@ -14,25 +15,35 @@ from urllib.parse import quote, urlencode
 
 import httpx2
 
+from draftlight.models.hub import answers
 from draftlight.models.hub.cache import HubFile
+from draftlight.models.hub.proxies import ProxyTransport
 from draftlight.system.errors import DraftlightError, check_cancel
+from draftlight.system.sizes import format_size
+from draftlight.trace.events import OnProgress, Progress
 
 T = TypeVar("T")
+LARGEST_WHOLE = 50 * 10**9
+"""Bytes. The hub's file host serves a larger file only in ranges."""
+BUSY_PAUSES = (1.0, 2.0, 4.0, 8.0, 8.0)
+"""Seconds before each new try, if a busy server names no time."""
+_LONGEST_WAIT = 310  # Seconds. The hub counts requests in windows of five minutes.
 _MAX_PAGES = 20
 _POLL_SECONDS = 0.05
 _USUAL_TIMEOUT = 20.0
+_NO_TOKEN = "HF_HUB_DISABLE_IMPLICIT_TOKEN"
 _RESUMES = ": a download resumes where it stopped"
 
 
 class BrokenTransferError(DraftlightError):
-    """The connection failed, or the server is busy. Trying again may help."""
+    """The connection failed, or a link has expired. Trying again may help."""
 
 
 class Hub:
     """One repository on the hub, or none for a search. Proxy and certificate variables are honoured."""
 
-    def __init__(self, client: httpx2.AsyncClient, repo: str) -> None:
-        self._client, self.repo = client, repo
+    def __init__(self, client: httpx2.AsyncClient, repo: str, on_wait: Callable[[str], None]) -> None:
+        self._client, self.repo, self._on_wait = client, repo, on_wait
         self._endpoint = (os.environ.get("HF_ENDPOINT") or "https://huggingface.co").rstrip("/")
 
     async def listing(self) -> tuple[str, dict[str, Any]]:
@@ -80,17 +91,20 @@ class Hub:
         headers = {"Accept-Encoding": "identity"}
         if start or stop:
             headers["Range"] = f"bytes={start}-{'' if stop is None else stop - 1}"
-        async with self._stream(url, headers) as response:
+        async with self._stream(url, headers, file) as response:
             yield response
 
-    async def first_bytes(self, file: HubFile, count: int) -> bytes:
-        data = b""
-        async with self.open(file, 0, count if count < file.size else None) as response:
+    async def read(self, file: HubFile, start: int, stop: int) -> bytes:
+        stop, data = min(stop, file.size), bytearray()
+        async with self.open(file, start, stop if (start, stop) != (0, file.size) else None) as response:
+            first = start if response.status_code == 206 else 0
             async for chunk in response.aiter_bytes():
                 data += chunk
-                if len(data) > count:
+                if first + len(data) > stop:
                     break
-        return data[:count]
+        if first + len(data) < stop:
+            raise BrokenTransferError(f"The hub sends only a part of {file.path}. Try again later.")
+        return bytes(data[start - first : stop - first])
 
     async def _get(self, url: str) -> httpx2.Response:
         async with self._stream(url, {}) as response:
@@ -98,11 +112,18 @@ class Hub:
         return response
 
     @asynccontextmanager
-    async def _stream(self, url: str, headers: dict[str, str]) -> AsyncIterator[httpx2.Response]:
+    async def _stream(
+        self, url: str, headers: dict[str, str], file: HubFile | None = None
+    ) -> AsyncIterator[httpx2.Response]:
         try:
-            async with self._client.stream("GET", url, headers=headers) as response:
-                self._check(response)
-                yield response
+            for tries in itertools.count():
+                async with self._client.stream("GET", url, headers=headers) as response:
+                    if response.status_code in (200, 206):
+                        yield response
+                        return
+                if response.status_code not in answers.BUSY:
+                    raise self._refusal(response, file)
+                await self._wait(response, tries)
         except (httpx2.HTTPError, httpx2.InvalidURL) as error:
             cause = "it does not answer" if isinstance(error, httpx2.TimeoutException) else str(error) or "it hung up"
             aim, resumes = (f"get {self.repo} from", _RESUMES) if self.repo else ("search", "")
@@ -111,34 +132,61 @@ class Hub:
                 f"again{resumes}."
             ) from None
 
-    def _check(self, response: httpx2.Response) -> None:
-        status, code = response.status_code, response.headers.get("X-Error-Code")
-        if status in (200, 206):
-            return
+    async def _wait(self, response: httpx2.Response, tries: int) -> None:
+        asked = answers.asked_wait(response)
+        if tries >= len(BUSY_PAUSES) or (asked or 0) > _LONGEST_WAIT:
+            when = f"in {answers.duration(asked)}" if asked else "later"
+            anonymous = response.status_code == 429 and "Authorization" not in self._client.headers
+            raise DraftlightError(
+                f"{self._endpoint} answered {answers.status(response)}. Try again {when}"
+                f"{_RESUMES * bool(self.repo)}.{' A token in HF_TOKEN raises the limit.' * anonymous}"
+            )
+        seconds = BUSY_PAUSES[tries] if asked is None else asked
+        self._on_wait(f"The hub is busy ({response.status_code}). Trying again in {answers.duration(seconds)}")
+        await asyncio.sleep(seconds)
+
+    def _refusal(self, response: httpx2.Response, file: HubFile | None) -> DraftlightError:
+        status, told = response.status_code, answers.status(response)
         if not self.repo:
             remedy = "Check your token." if status in (401, 403) else "Try again later, or type the model's id."
-            raise DraftlightError(
-                f"{self._endpoint} answered the search with {status} {response.reason_phrase}. {remedy}"
+            return DraftlightError(f"{self._endpoint} answered the search with {told}. {remedy}")
+        if response.headers.get("X-Error-Code") == "GatedRepo":
+            return DraftlightError(self._gated())
+        if file and status == 400 and file.size > LARGEST_WHOLE:
+            return DraftlightError(
+                f"{file.path} has {format_size(file.size)}, and the hub refuses to send this file of over "
+                f"{format_size(LARGEST_WHOLE)} even in pieces. Get it with `hf download {self.repo} {file.path}`, "
+                "which puts it where Draftlight finds it."
             )
-        if status == 403 or code == "GatedRepo":
-            raise DraftlightError(self._gated())
+        if file and answers.is_from_file_host(response):
+            return BrokenTransferError(
+                f"The hub grants access to {self.repo}, but its file host, {response.url.host}, answered {told}. A "
+                f"firewall or proxy may block that host. Allow it, or try again later{_RESUMES}."
+            )
         if status == 401:  # Without a valid token, the hub does not tell a missing model from a private one.
-            raise DraftlightError(
-                f"{self.repo} is not on this disk, and the hub does not offer it. Check the spelling. If it is "
+            return DraftlightError(
+                f"{self.repo} is not on this disk, and the hub does not offer it: {told}. Check the spelling. If it is "
                 f"private or gated: {self._access()}"
             )
+        if status == 403:
+            return DraftlightError(
+                f"{self._endpoint} refuses access to {self.repo}: {told}. A proxy or a mirror may be the cause. If the "
+                f"model needs a permission: {self._access()}"
+            )
         if status == 404:
-            raise DraftlightError(f"{self.repo} is neither on this disk nor on the hub. Check the spelling.")
-        kind = BrokenTransferError if status == 429 or status >= 500 else DraftlightError
-        raise kind(f"The hub answered {status} {response.reason_phrase} for {self.repo}. Try again later.")
+            return DraftlightError(f"{self.repo} is neither on this disk nor on the hub. Check the spelling.")
+        kind = BrokenTransferError if status >= 500 else DraftlightError
+        return kind(f"The hub answered {told} for {self.repo}. Try again later.")
 
     def _gated(self) -> str:
         return f"The hub refuses access to {self.repo}. If the name is right, the model is gated: {self._access()}"
 
     def _access(self) -> str:
-        token = "check that your token is valid and may read it"
-        if "Authorization" not in self._client.headers:
-            token = f"make a token at {self._endpoint}/settings/tokens, and put it in HF_TOKEN or run `hf auth login`"
+        token = f"make a token at {self._endpoint}/settings/tokens, and put it in HF_TOKEN or run `hf auth login`"
+        if "Authorization" in self._client.headers:
+            token = "check that your token is valid and may read it"
+        elif _is_set(_NO_TOKEN):
+            token += f". Unset {_NO_TOKEN} too, which keeps every token from being sent"
         return f"accept its licence at {self._endpoint}/{self.repo}, then {token}."
 
 
@@ -146,25 +194,36 @@ def on_hub(
     repo: str,
     work: Callable[[Hub], Awaitable[T]],
     cancel: threading.Event | None,
+    progress: OnProgress | None,
     tick: Callable[[], None] = lambda: None,
 ) -> T:
-    """Run `work` on a thread of its own, since the caller's may have an event loop. `tick` runs on the caller's."""
-    if os.environ.get("HF_HUB_OFFLINE", "").upper() in ("1", "ON", "YES", "TRUE"):
+    """Run `work` on a thread of its own, since the caller's may have an event loop.
+
+    `progress` is told of each wait for a busy hub. It and `tick` run on the caller's thread.
+    """
+    if _is_set("HF_HUB_OFFLINE"):
         need = f"{repo} must be downloaded" if repo else "A search needs the hub"
         raise DraftlightError(f"{need}, but HF_HUB_OFFLINE is set. Unset it, and try again.")
     check_cancel(cancel)
+    waits: list[str] = []
     loop = asyncio.SelectorEventLoop()
-    task = loop.create_task(_connected(repo, work))
+    task = loop.create_task(_connected(repo, work, waits.append))
     with concurrent.futures.ThreadPoolExecutor(1, "draftlight-hub") as pool:
         result = pool.submit(_run, loop, task)
         try:
             while not concurrent.futures.wait([result], _POLL_SECONDS).done:
                 check_cancel(cancel)
                 tick()
+                while waits and progress is not None:
+                    progress(Progress("download", waits.pop(0)))
         finally:
             with suppress(RuntimeError):  # The loop has closed.
                 loop.call_soon_threadsafe(task.cancel)
     return result.result()
+
+
+def _is_set(variable: str) -> bool:
+    return os.environ.get(variable, "").upper() in ("1", "ON", "YES", "TRUE")
 
 
 def _run(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[T]") -> T:
@@ -175,16 +234,16 @@ def _run(loop: asyncio.AbstractEventLoop, task: "asyncio.Task[T]") -> T:
         loop.close()  # Unlike `asyncio.run`, this does not wait for a name lookup that hangs.
 
 
-async def _connected(repo: str, work: Callable[[Hub], Awaitable[T]]) -> T:
+async def _connected(repo: str, work: Callable[[Hub], Awaitable[T]], on_wait: Callable[[str], None]) -> T:
     from huggingface_hub import get_token
 
     headers = {"User-Agent": "draftlight"}
     try:
-        if token := get_token():
+        if not _is_set(_NO_TOKEN) and (token := get_token()):  # Asking for a token may renew it over the network.
             headers["Authorization"] = f"Bearer {token}"
         timeout = float(os.environ.get("HF_HUB_DOWNLOAD_TIMEOUT") or _USUAL_TIMEOUT)
-        client = httpx2.AsyncClient(headers=headers, timeout=timeout, follow_redirects=True)
-    except (ValueError, ImportError, OSError, httpx2.InvalidURL) as error:
-        raise DraftlightError(f"Cannot connect with these proxy, certificate or HF_ variables: {error}") from None
+        client = httpx2.AsyncClient(headers=headers, timeout=timeout, follow_redirects=True, transport=ProxyTransport())
+    except (ValueError, OSError) as error:
+        raise DraftlightError(f"Cannot connect with these HF_ variables: {error}") from None
     async with client:
-        return await work(Hub(client, repo))
+        return await work(Hub(client, repo, on_wait))

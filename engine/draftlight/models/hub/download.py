@@ -1,21 +1,23 @@
 """What a hub model takes, known before it is downloaded, and the download itself."""
 
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from threading import Event
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from draftlight.checkpoint import folder
 from draftlight.checkpoint.base import UnusableError
-from draftlight.checkpoint.footprint import Footprint
+from draftlight.checkpoint.footprint import Footprint, measure
 from draftlight.checkpoint.gguf import config as gguf_config
-from draftlight.checkpoint.gguf.header import leading_values
+from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint
+from draftlight.checkpoint.gguf.header import CutHeaderError, Header, join_parts, parse_start
 from draftlight.models.hub.cache import CachedRepo, HubFile, hub_folder
-from draftlight.models.hub.names import HubName, is_gguf, pick_files, short_name
-from draftlight.models.hub.unseen import guess_folder, guess_gguf
+from draftlight.models.hub.names import HubName, pick_files, short_name
+from draftlight.models.hub.unseen import guess_folder
 from draftlight.system import machine
-from draftlight.system.errors import DraftlightError
+from draftlight.system.errors import DraftlightError, UnsupportedError
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import OnProgress, Progress
 
@@ -23,7 +25,8 @@ if TYPE_CHECKING:
     from draftlight.models.hub.client import Hub
 
 SPARE_DISK = 100 * 10**6
-_PEEK = 256 << 10  # Holds a config.json, or the values of a GGUF header that come before the vocabulary.
+_PEEK = 256 << 10  # Holds the values of a GGUF header that come before the vocabulary.
+_MAX_CONFIG = 16 << 20
 
 
 @dataclass(frozen=True)
@@ -41,31 +44,49 @@ class Download:
         return sum(map(CachedRepo(self.name.repo).missing_bytes, self.files))
 
 
-def plan_download(name: HubName, cancel: Event | None = None) -> Download:
+def plan_download(name: HubName, cancel: Event | None = None, progress: OnProgress | None = None) -> Download:
     """Asks the hub, and refuses a model that is gated or that no runner could run."""
     from draftlight.models.hub.client import on_hub
 
-    return on_hub(name.repo, lambda hub: _plan(hub, name), cancel)
+    return on_hub(name.repo, lambda hub: _plan(hub, name), cancel, progress)
 
 
 async def _plan(hub: "Hub", name: HubName) -> Download:
     commit, entries = await hub.listing()
-    if "pytorch_model.bin" in " ".join(entries) and not any(
-        path.endswith((".safetensors", ".gguf")) for path in entries
-    ):
-        raise UnusableError(str(name), folder.PICKLES)
     name, paths = pick_files(name, entries)
-    files = {path: hub.describe(commit, entries[path]) for path in paths}
-    size = sum(file.size for path, file in files.items() if path.endswith(".safetensors") or is_gguf(path))
-    start = await hub.first_bytes(files.get("config.json", files[paths[0]]), _PEEK)
+    files = tuple(hub.describe(commit, entries[path]) for path in paths)
     try:
-        values: dict[str, Any] = leading_values(start) if name.tag else {**json.loads(start)}
-        if reason := (gguf_config.refusal if name.tag else folder.refusal)(values):
-            raise UnusableError(str(name), reason)
-        footprint = guess_gguf(values, paths[0], size) if name.tag else guess_folder(values, size)
+        if name.tag:  # The checks of a file on disk, so that nothing is fetched only to be refused.
+            header = join_parts([await _read_header(hub, file) for file in files])
+            return Download(name, files, measure(GgufCheckpoint(str(name), header)))
+        return Download(name, files, await _weigh_folder(hub, files))
+    except UnsupportedError as error:
+        raise UnusableError(str(name), str(error)) from None
+
+
+async def _read_header(hub: "Hub", file: HubFile) -> Header:
+    """A header does not tell its length, which is several megabytes for a large vocabulary."""
+    start = b""
+    while True:
+        start += await hub.read(file, len(start), max(_PEEK, 2 * len(start)))
+        try:
+            return parse_start(Path(file.path), start, file.size)
+        except CutHeaderError as cut:
+            if reason := gguf_config.refusal(cut.values):
+                raise UnsupportedError(reason) from None
+            if len(start) >= file.size:
+                raise
+
+
+async def _weigh_folder(hub: "Hub", files: Sequence[HubFile]) -> Footprint:
+    text = await hub.read(next(file for file in files if file.path == "config.json"), 0, _MAX_CONFIG)
+    try:
+        config = {**json.loads(text)}
+        if reason := folder.refusal(config):
+            raise UnsupportedError(reason)
+        return guess_folder(config, sum(file.size for file in files if file.path.endswith(".safetensors")))
     except (KeyError, ValueError, TypeError, RecursionError):
-        raise DraftlightError(f"{name} is not a sound model: the hub's copy has no readable description.") from None
-    return Download(name, tuple(files.values()), footprint)
+        raise DraftlightError(f"{hub.repo} is not a sound model: its config.json on the hub is damaged.") from None
 
 
 def download(plan: Download, progress: OnProgress | None = None, cancel: Event | None = None) -> Path:
@@ -88,12 +109,11 @@ def download(plan: Download, progress: OnProgress | None = None, cancel: Event |
 
     report()
     try:
-        on_hub(repo.repo, lambda hub: transfer(hub, repo, plan.files), cancel, report)
+        on_hub(repo.repo, lambda hub: transfer(hub, repo, plan.files), cancel, progress, report)
     except OSError as error:
         raise DraftlightError(
             f"Cannot write {plan.name} to {hub_folder()}: {error.strerror or error}. Put that right and try again: "
             "the download resumes where it stopped."
         ) from error
     report()
-    first = repo.place(plan.files[0])
-    return first if plan.name.tag else first.parent
+    return repo.place(plan.files[0]) if plan.name.tag else repo.place(plan.files[-1]).parent

@@ -5,6 +5,10 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import PurePosixPath
 
+from draftlight.checkpoint import oddities
+from draftlight.checkpoint.base import UnusableError
+from draftlight.checkpoint.folder import TOKENIZER_FILES
+from draftlight.checkpoint.gguf.config import is_drafter_file
 from draftlight.checkpoint.gguf.header import part_names
 from draftlight.system.errors import DraftlightError
 
@@ -18,7 +22,6 @@ _QUANTISATION = re.compile(
 )
 _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.I)
 _USUAL = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
-_SHARD = re.compile(r"model([-._].*)?\.safetensors")
 _SMALL_FILES = frozenset(
     {
         "config.json",
@@ -29,7 +32,8 @@ _SMALL_FILES = frozenset(
     }
     | {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
 )
-_OLDER_TOKENIZERS = frozenset(["vocab.json", "merges.txt", "tokenizer.model", "tekken.json"])
+_OLDER_TOKENIZERS = frozenset([*TOKENIZER_FILES, "merges.txt"])
+_NAMED_TEMPLATE = re.compile(r"additional_chat_templates/[^/]+\.jinja")
 
 
 @dataclass(frozen=True)
@@ -67,7 +71,10 @@ def is_gguf(path: str) -> bool:
 
 def is_companion(path: str) -> bool:
     """Repositories keep these beside a model, under the same quantisation tags."""
-    return re.search(r"mmproj|^mtp-|imatrix\.gguf", PurePosixPath(path).name.lower()) is not None
+    name = PurePosixPath(path).name.lower()
+    return (
+        is_drafter_file(name) or re.search(r"mmproj|imatrix\.gguf|[-_.](dflash|dspark|eagle3)[-_.]", name) is not None
+    )
 
 
 def quantisation(path: str) -> str | None:
@@ -105,17 +112,31 @@ def pick_gguf(name: HubName, paths: Iterable[str]) -> tuple[HubName, list[str]] 
 def pick_files(name: HubName, paths: Iterable[str]) -> tuple[HubName, list[str]]:
     """The full name and the files to download. Weights come last, so that a model which has them is whole."""
     present = set(paths)
-    shards = ["model.safetensors"] if "model.safetensors" in present else sorted(filter(_SHARD.fullmatch, present))
-    if name.tag is None and shards and "config.json" in present:
+    shards = (
+        ["model.safetensors"] if "model.safetensors" in present else sorted(filter(oddities.is_weight_file, present))
+    )
+    is_folder, ggufs = bool(shards) and "config.json" in present, gguf_sets(present)
+    if name.tag is None and (is_folder or not ggufs) and any(map(oddities.is_adapter_file, present)):
+        raise UnusableError(str(name), oddities.adapter_refusal(present))
+    if name.tag is None and is_folder:
+        if present.isdisjoint(TOKENIZER_FILES):
+            raise DraftlightError(f"{name} is incomplete on the hub: it has no tokenizer.")
+        if "model.safetensors" not in present and "model.safetensors.index.json" not in present:
+            raise DraftlightError(f"{name} is incomplete on the hub: it lacks model.safetensors.index.json.")
         small = _SMALL_FILES if "tokenizer.json" in present else _SMALL_FILES | _OLDER_TOKENIZERS
-        return name, sorted(small & present) + shards
+        return name, sorted([*small & present, *filter(_NAMED_TEMPLATE.fullmatch, present)]) + shards
     if picked := pick_gguf(name, present):
         if missing := [path for path in picked[1] if path not in present]:
             raise DraftlightError(f"{name} is incomplete on the hub: it lacks {missing[0]}.")
         return picked
-    if tags := [tag for tag, files in gguf_sets(present).items() if not is_companion(files[0])]:
+    if tags := [tag for tag, files in ggufs.items() if not is_companion(files[0])]:
         lack = f"has no {name.tag} file" if name.tag else "holds several models"
         raise DraftlightError(f"{name.repo} {lack}. Name one of {', '.join(tags)}, as in {name.repo}:{tags[0]}.")
+    if ggufs:  # Only companions. The header of one tells what it is.
+        return HubName(name.repo, min(ggufs)), ggufs[min(ggufs)]
     if name.tag:
         raise DraftlightError(f"{name.repo} has no GGUF files. Leave out :{name.tag}, or name its GGUF repository.")
-    raise DraftlightError(f"{name.repo} holds no model that Draftlight reads: it has no safetensors or GGUF weights.")
+    if reason := oddities.other_weights(present):
+        raise UnusableError(str(name), reason)
+    lack = "no config.json" if shards else "no model.safetensors and no GGUF file"
+    raise DraftlightError(f"{name.repo} holds no model that Draftlight reads: it has {lack}.")

@@ -6,6 +6,7 @@ from typing import Any
 
 from draftlight.models.hub.names import HubName, gguf_sets, hub_name, is_companion, pick_gguf
 from draftlight.system.errors import DraftlightError
+from draftlight.trace.events import OnProgress
 
 _LONGEST, _MOST = 200, 50
 _TASKS = (None, "text-generation", "image-text-to-text", "any-to-any")
@@ -21,7 +22,7 @@ class HubMatch:
     gated: bool
 
 
-def search_hub(words: str, cancel: Event | None = None) -> list[HubMatch]:
+def search_hub(words: str, cancel: Event | None = None, *, progress: OnProgress | None = None) -> list[HubMatch]:
     """The language models with safetensors or GGUF weights among the 50 most downloaded whose names match."""
     from draftlight.models.hub.client import Hub, on_hub  # Importing the package must not import an HTTP client.
 
@@ -33,7 +34,7 @@ def search_hub(words: str, cancel: Event | None = None) -> list[HubMatch]:
             matches = map(_match, await hub.search(words, _MOST, ("downloads", "gated", "pipeline_tag", "siblings")))
             return [match for match in matches if match.names]
 
-    return on_hub("", search, cancel)
+    return on_hub("", search, cancel, progress)
 
 
 def _match(entry: dict[str, Any]) -> HubMatch:

@@ -6,11 +6,13 @@ from collections.abc import Sequence
 from typing import BinaryIO
 
 from draftlight.models.hub.cache import CachedRepo, HubFile
-from draftlight.models.hub.client import BrokenTransferError, Hub
+from draftlight.models.hub.client import LARGEST_WHOLE, BrokenTransferError, Hub
 from draftlight.system.errors import DraftlightError
 
 PAUSES = (0.2, 1.0, 3.0)
 """Seconds before each new try. A try that gets further starts the count again."""
+PIECE = 10**9
+"""Bytes a request, for a file that the hub does not serve whole."""
 _CHUNK = 4 << 20
 
 
@@ -67,7 +69,9 @@ class _Growing:
             await asyncio.sleep(0)  # Lets a cancellation in.
 
     async def extend(self, hub: Hub) -> None:
-        async with hub.open(self._file, self.size) as response:
+        stop = min(self.size + PIECE, self._file.size)
+        in_pieces = self._file.size > LARGEST_WHOLE
+        async with hub.open(self._file, self.size, stop if in_pieces else None) as response:
             if response.status_code == 200:
                 self._output.truncate(0)
                 self._start()
@@ -76,5 +80,5 @@ class _Growing:
                 self._count(chunk)
                 if self.size > self._file.size:
                     return
-        if self.size < self._file.size:
+        if self.size < (stop if in_pieces else self._file.size):
             raise BrokenTransferError(f"The hub sends only a part of {self._file.path}. Try again later.")

@@ -16,12 +16,15 @@ from draftlight.models import places
 from draftlight.models.hub.cache import CachedRepo, HubFile, cached_repos, files_in, hub_folder
 from draftlight.models.hub.download import plan_download
 from draftlight.models.hub.names import HubName, gguf_sets, is_gguf, pick_gguf, quantisation, short_name
+from draftlight.models.ollama import OllamaModel, ollama_models
 from draftlight.models.places import HUB
-from draftlight.models.source import locate, open_cached, open_path
+from draftlight.models.source import locate, open_cached, open_local
 from draftlight.system.errors import DraftlightError, UnsupportedError, check_cancel
+from draftlight.trace.events import OnProgress
 
 FAST = "A tuned runner runs it."
 SLOW = "It runs on the transformers runner"
+_OLLAMA = "Ollama"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,24 +60,27 @@ class ModelInfo:
 
 def local_models(cancel: Event | None = None) -> list[ModelInfo]:
     """Every model in the Hugging Face cache, in other tools' folders and in the user's. Uses no network."""
-    found: dict[object, ModelInfo] = {}
+    found, seen = [], set()
     for model in _scan():
         check_cancel(cancel)
-        found.setdefault(os.path.realpath(model.path) if model.path else model.name, model)
+        place = os.path.realpath(model.path) if model.path else model.name
+        if place not in seen or model.origin == _OLLAMA:  # Its models may share weights, and differ in the rest.
+            found.append(model)
+        seen.add(place)
     order = ("fast", "slow", "incomplete", "unsupported")
-    return sorted(found.values(), key=lambda model: (order.index(model.label), -model.size, model.name))
+    return sorted(found, key=lambda model: (order.index(model.label), -model.size, model.name))
 
 
-def look_up(name: str, cancel: Event | None = None) -> ModelInfo:
+def look_up(name: str, cancel: Event | None = None, *, progress: OnProgress | None = None) -> ModelInfo:
     """Describe any model. Asks the hub about one that is not whole on this disk, but downloads nothing."""
     place = locate(name)
-    if isinstance(place, Path):
-        return _local(name, place, "Ollama" if place in places.ollama_models().values() else "folder")
+    if not isinstance(place, HubName):
+        return _local(name, place, "folder" if isinstance(place, Path) else _OLLAMA)
     known = _cached(place)
     if known is not None and known.label != "incomplete":
         return known
     try:
-        plan = plan_download(place, cancel)
+        plan = plan_download(place, cancel, progress)
     except UnusableError as error:
         return ModelInfo(name=str(place), label="unsupported", reason=_sentence(error.reason), origin=HUB)
     return ModelInfo(
@@ -93,8 +99,9 @@ def look_up(name: str, cancel: Event | None = None) -> ModelInfo:
 def remove(name: str) -> int:
     """Delete a model that Draftlight downloaded, whole or not, and return the bytes freed."""
     place = locate(name)
-    if isinstance(place, Path):
-        raise DraftlightError(f"Draftlight did not download {name}, and never deletes other files. It is at {place}.")
+    if not isinstance(place, HubName):
+        remedy = f"It is at {place}" if isinstance(place, Path) else "Use `ollama rm`"
+        raise DraftlightError(f"Draftlight did not download {name}, and never deletes other files. {remedy}.")
     repo = CachedRepo(place.repo)
     tags = list(gguf_sets(file.path for file in repo.own_files()))
     if place.tag is None and len(tags) > 1:
@@ -117,7 +124,7 @@ def _scan() -> Iterator[ModelInfo]:
     for repo in cached_repos():
         with suppress(OSError):  # It belongs to another user, or is being deleted.
             yield from _in_repo(repo)
-    yield from (_local(name, path, "Ollama") for name, path in places.ollama_models().items())
+    yield from (_local(name, model, _OLLAMA) for name, model in ollama_models().items())
     for origin, root in [*places.tool_folders(), *(("folder", root) for root in places.model_folders())]:
         outside = (path for path in places.models_in(root) if not path.is_relative_to(hub_folder()))
         yield from (_local(str(path), path, origin) for path in outside)
@@ -159,11 +166,11 @@ def _cached(name: HubName) -> ModelInfo | None:
     return replace(failed, size=size, removable=True)
 
 
-def _local(name: str, path: Path, origin: str) -> ModelInfo:
+def _local(name: str, place: Path | OllamaModel, origin: str) -> ModelInfo:
     try:
-        return _describe(open_path(name, path), origin)
+        return _describe(open_local(name, place), origin)
     except DraftlightError as error:
-        return replace(_failed(name, error, origin), path=path)
+        return replace(_failed(name, error, origin), path=place if isinstance(place, Path) else place.path)
 
 
 def _failed(name: str, error: DraftlightError, origin: str) -> ModelInfo:

@@ -1,7 +1,6 @@
 """Builds a transformers model from a checkpoint: quietly, stoppably, and with every weight accounted for."""
 
 import contextlib
-import warnings
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -10,13 +9,14 @@ import torch
 import transformers
 from transformers.utils import logging
 
-from draftlight.checkpoint.base import Checkpoint
+from draftlight.checkpoint.base import Checkpoint, unused_tensors
 from draftlight.checkpoint.footprint import measure
 from draftlight.checkpoint.tensors import Tensor
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release
 from draftlight.runners.transformers.placement import Placement, place, too_big
 from draftlight.system.errors import DraftlightError, check_cancel
+from draftlight.system.quiet import quiet
 from draftlight.trace.events import Progress
 
 _ROWS_AT_ONCE = 4096
@@ -54,6 +54,7 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
             f"{checkpoint.name} is incomplete: {len(wrong)} of its weights are missing or have the wrong shape, such "
             f"as {wrong[0]}. Download it again."
         )
+    checkpoint.unused += unused_tensors(report["unexpected_keys"])
     return model.requires_grad_(False), placement
 
 
@@ -95,18 +96,6 @@ class _LazyTensor:
             stop = min(start + _ROWS_AT_ONCE, len(tensor))
             tensor[start:stop] = torch.tensor(self._weight.floats(start, stop))
         return tensor[index]
-
-
-@contextlib.contextmanager
-def quiet() -> Iterator[None]:
-    """Keeps transformers' advice to programmers off the user's terminal."""
-    verbosity = logging.get_verbosity()
-    logging.set_verbosity_error()
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            yield
-    finally:
-        logging.set_verbosity(verbosity)
 
 
 @contextlib.contextmanager

@@ -10,10 +10,11 @@ from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.sampling import Floats, HostScores, Rule
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
 from draftlight.runners.transformers.cache import TokenCache
-from draftlight.runners.transformers.loading import load_model, quiet
+from draftlight.runners.transformers.loading import load_model
 from draftlight.runners.transformers.placement import describe
 from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
+from draftlight.system.quiet import quiet
 from draftlight.trace.events import Notice
 
 _STEP_COST = 16

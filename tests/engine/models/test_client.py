@@ -1,0 +1,169 @@
+"""Busy servers, refusals, tokens and proxies."""
+
+import asyncio
+import gc
+import socket
+import socketserver
+import threading
+from pathlib import Path
+
+import pytest
+
+from draftlight import CancelledError, DraftlightError, models
+from draftlight.models.hub import client, transfer
+
+
+@pytest.fixture
+def name(hub, tiny_target):
+    return hub.add("owner/tiny", tiny_target)
+
+
+@pytest.fixture
+def waits(monkeypatch):
+    """The seconds that the client would have slept."""
+    slept, sleep = [], asyncio.sleep
+
+    async def note(seconds):
+        slept.extend([seconds] * bool(seconds))
+        await sleep(0)
+
+    monkeypatch.setattr(asyncio, "sleep", note)
+    monkeypatch.setattr(client, "BUSY_PAUSES", (1.5, 2.5))
+    return slept
+
+
+@pytest.mark.parametrize("step", ["revision/main", "config.json", "model.safetensors"])
+def test_each_step_waits_as_long_as_a_busy_hub_asks(hub, name, waits, step):
+    hub.busy_for, hub.busy = step, [(429, {"RateLimit": '"api";r=0;t=55'}), (503, {"Retry-After": 7})]
+    assert models.fetch(name).is_dir()
+    assert waits == [56, 7]
+
+
+@pytest.mark.parametrize(
+    ("headers", "expected"),
+    [
+        ({"RateLimit": '"api";r=20;t=55', "Retry-After": 3}, [3]),
+        ({"RateLimit": '"api";r=20;t=55'}, [1.5]),
+        ({"Retry-After": "soon"}, [1.5]),
+        ({"Retry-After": "Sun, 06 Nov 1994 08:50:07 GMT"}, [30]),
+        ({"Retry-After": "Sun, 06 Nov 1994 08:00:00 GMT"}, []),
+    ],
+)
+def test_only_a_spent_limit_or_a_sound_time_sets_the_wait(hub, name, waits, monkeypatch, headers, expected):
+    monkeypatch.setattr(hub.RequestHandlerClass, "date_time_string", lambda _: "Sun, 06 Nov 1994 08:49:37 GMT")
+    hub.busy = [(429, headers)]
+    assert len(models.search_hub("tiny")) == 1
+    assert waits == expected
+
+
+def test_a_hub_that_stays_busy_or_asks_for_too_long_is_given_up(hub, name, waits):
+    hub.busy_for, hub.busy = "model.safetensors", [(503, {})] * 3 + [(429, {"Retry-After": 3600})]
+    with pytest.raises(DraftlightError, match=r"503 Service Unavailable\. Try again later"):
+        models.fetch(name)
+    with pytest.raises(DraftlightError, match=r"429 .* in 60 minutes.*HF_TOKEN"):
+        models.fetch(name)
+    assert waits == [1.5, 2.5]
+
+
+def test_a_wait_is_told_and_can_be_stopped(hub, name):
+    hub.busy, cancel, told = [(429, {"Retry-After": 200})], threading.Event(), []
+    with pytest.raises(CancelledError):
+        models.look_up(name, cancel, progress=lambda step: (told.append(step.message), cancel.set()))
+    assert told == ["The hub is busy (429). Trying again in 3 minutes"]
+
+
+@pytest.mark.parametrize("status", [401, 403, 404])
+def test_a_refusal_of_the_file_host_is_not_blamed_on_the_model(hub, name, status):
+    hub.file_host = [status] * 3
+    with pytest.raises(DraftlightError, match=f"its file host, 127.0.0.1, answered {status}") as caught:
+        models.fetch(name)
+    assert not any(word in str(caught.value) for word in ("gated", "licence", "spelling"))
+    assert models.fetch(name).is_dir()  # Each try gets a new link.
+
+
+def test_the_hubs_own_reason_is_passed_on(hub, name):
+    hub.busy = [(403, {"X-Error-Message": "Access to this resource is disabled."})]
+    with pytest.raises(DraftlightError, match=r"403 Forbidden \(Access to this resource is disabled\)") as caught:
+        models.fetch(name)
+    assert "gated" not in str(caught.value)
+
+
+def test_no_token_is_sent_or_even_read_if_that_is_switched_off(hub, name, monkeypatch):
+    monkeypatch.setenv("HF_HUB_DISABLE_IMPLICIT_TOKEN", "true")
+    monkeypatch.setattr("huggingface_hub.get_token", lambda: pytest.fail("The token was read."))
+    hub.refusal = (401, "GatedRepo")
+    with pytest.raises(DraftlightError, match="Unset HF_HUB_DISABLE_IMPLICIT_TOKEN"):
+        models.fetch(name)
+    assert {headers["Authorization"] for _, headers in hub.requests} == {None}
+
+
+def test_a_file_too_large_to_be_served_whole_comes_in_pieces(hub, name, tiny_target, monkeypatch):
+    weights = Path(tiny_target, "model.safetensors").read_bytes()
+    for module in (client, transfer):
+        monkeypatch.setattr(module, "LARGEST_WHOLE", len(weights) - 1)
+    monkeypatch.setattr(transfer, "PIECE", piece := len(weights) // 3 + 1)
+    hub.largest_answer = piece - 1
+    with pytest.raises(DraftlightError, match=rf"`hf download {name} model\.safetensors`"):
+        models.fetch(name)
+    hub.largest_answer = piece
+    hub.requests.clear()
+    assert (models.fetch(name) / "model.safetensors").read_bytes() == weights
+    ends = [piece - 1, 2 * piece - 1, len(weights) - 1]
+    assert hub.ranges("model.safetensors") == [f"bytes={n * piece}-{end}" for n, end in enumerate(ends)]
+
+
+@pytest.fixture
+def dead_endpoint(monkeypatch):
+    """A port of ours on which nothing listens."""
+    with socket.socket() as held:
+        held.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("HF_ENDPOINT", url := f"http://127.0.0.1:{held.getsockname()[1]}")
+        yield url
+
+
+@pytest.mark.parametrize("other", ["", "socks", "socks4", "socks5h"])
+def test_the_proxy_for_the_scheme_is_used_whatever_all_proxy_says(hub, name, dead_endpoint, monkeypatch, other):
+    with pytest.raises(DraftlightError, match="Check the network"):
+        models.fetch(name)
+    monkeypatch.setenv("HTTP_PROXY", hub.url.removeprefix("http://"))
+    monkeypatch.setenv("ALL_PROXY", other and dead_endpoint.replace("http", other))
+    hub.url = dead_endpoint
+    assert models.fetch(name).is_dir()
+    assert all(path.startswith(dead_endpoint) for path, _ in hub.requests)
+
+
+@pytest.mark.parametrize("exception", ["127.0.0.1", "*", "localhost, 127.0.0.0/8"])
+def test_a_proxy_that_cannot_be_used_matters_only_where_it_applies(hub, name, monkeypatch, exception):
+    monkeypatch.setenv("ALL_PROXY", hub.url.replace("http://", "socks4://me:hidden@"))
+    with pytest.raises(DraftlightError, match="ALL_PROXY names cannot be used") as caught:
+        models.fetch(name)
+    assert "hidden" not in str(caught.value)
+    monkeypatch.setenv("NO_PROXY", exception)
+    assert models.fetch(name).is_dir()
+
+
+# httpcore2 leaves the socket of a failed greeting to the collector.
+@pytest.mark.filterwarnings("ignore:unclosed:ResourceWarning")
+@pytest.mark.parametrize("scheme", ["socks", "socks5h"])
+def test_a_download_goes_through_a_socks_proxy(hub, name, dead_endpoint, monkeypatch, scheme):
+    greetings = [b"HTTP/1.1 400 Bad Request\r\n\r\n"]
+
+    def serve(connection, address, _server):
+        """Grants a connection to the dead port, and has the mock hub answer on it."""
+        connection.recv(3)
+        connection.sendall(greetings.pop() if greetings else b"\5\0")
+        if connection.recv(10)[-2:] == int(dead_endpoint.rpartition(":")[2]).to_bytes(2):
+            connection.sendall(b"\5\0\0\1" + bytes(6))
+            hub.finish_request(connection, address)
+
+    hub.url = dead_endpoint
+    with socketserver.TCPServer(("127.0.0.1", 0), serve) as proxy:
+        threading.Thread(target=proxy.serve_forever, args=(0.01,)).start()
+        try:
+            monkeypatch.setenv("ALL_PROXY", f"{scheme}://127.0.0.1:{proxy.server_address[1]}/")
+            with pytest.raises(DraftlightError, match="SOCKS 5"):
+                models.fetch(name)
+            assert models.fetch(name).is_dir()
+        finally:
+            proxy.shutdown()
+            gc.collect()
