@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from draftlight import DraftlightError, Settings, measure
+from draftlight import DraftlightError, Settings, measure, models
 from draftlight.measure import Cell, Tuning
 from draftlight_app.cli import flags, pair, terminal
 from draftlight_app.cli.prompt_file import read_prompts
@@ -101,6 +101,10 @@ def _mapped_cell(model: str, draft: str | None, values: dict[str, Any]) -> tuple
     )
 
 
+def _is_gguf(name: str) -> bool:
+    return models.is_on_disk(name) and models.look_up(name).format.startswith("GGUF")
+
+
 def _print(tuning: Tuning, vllm: dict[str, Any] | None, llama: list[str]) -> None:
     def row(cell: Cell) -> list[str]:
         length, threshold = ("auto" if value is None else f"{value:g}" for value in (cell.draft_max, cell.draft_p_min))
@@ -120,5 +124,7 @@ def _print(tuning: Tuning, vllm: dict[str, Any] | None, llama: list[str]) -> Non
     lines = ["", *tuning.notices, *[measure.LoadMeter.WARNING] * tuning.busy, tuning.verdict, ""]
     lines.append("The nearest settings for other programs, which were not run there:")
     lines.append(f"  vLLM: --speculative-config {shlex.quote(json.dumps(vllm))}" if vllm else "  vLLM: no speculation")
+    if vllm and any(_is_gguf(name) for name in (tuning.model, tuning.best_fixed.draft) if name):
+        lines.append("    vLLM reads GGUF only through a plugin. Give it the safetensors versions of the models.")
     lines.append(f"  llama-server: {shlex.join(llama)}")
     print(terminal.printable("\n".join(lines)))

@@ -2,9 +2,10 @@
 
 from draftlight.measure.benchmark import bench
 from draftlight.measure.busy import LoadMeter
-from draftlight.measure.cells import Cell, Tuning, llama_server_flags, save_tuning, vllm_config
+from draftlight.measure.cells import Cell, Tuning, save_tuning
 from draftlight.measure.llama_cpp import LlamaCpp
 from draftlight.measure.maps import save_map, saved_map
+from draftlight.measure.peer_flags import llama_server_flags, vllm_config
 from draftlight.measure.questions import BUILT_IN, Question, spread
 from draftlight.measure.report import Ratio, Report, Row
 from draftlight.measure.saved import TUNED, delete_preset, presets, save_preset, tuned_draft, tuned_settings

@@ -1,4 +1,4 @@
-"""What the tuner found, and the same settings in the words of other programs."""
+"""What the tuner found."""
 
 import re
 from dataclasses import dataclass, field
@@ -9,8 +9,6 @@ from draftlight.trace.settings import Settings
 
 Standing = Literal["faster", "tied", "slower"]
 _STANDINGS = {"faster": "faster than Auto", "tied": "tied with Auto", "slower": "slower than Auto"}
-_PEER_LENGTH = 4
-"""Other programs have no automatic pacing. This length stands in where a cell has none."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -121,28 +119,3 @@ class Tuning:
 
 def save_tuning(tuning: Tuning) -> None:
     save_preset(tuning.model, tuning.best.draft, TUNED, tuning.best.settings, best_draft=True)
-
-
-def vllm_config(model: str, cell: Cell) -> dict[str, Any] | None:
-    """The value for `vllm serve --speculative-config`, or None for plain. vLLM takes one drafter and no threshold."""
-    length = _PEER_LENGTH if cell.draft_max is None else cell.draft_max
-    if length and cell.draft:
-        return {"method": "draft_model", "model": cell.draft, "num_speculative_tokens": length}
-    if length and cell.lookup:
-        return {"method": "ngram", "num_speculative_tokens": length, "prompt_lookup_min": 2, "prompt_lookup_max": 5}
-    return None
-
-
-def llama_server_flags(cell: Cell) -> list[str]:
-    """`DRAFT.gguf` stands for the draft's file, unless the draft is one."""
-    length = _PEER_LENGTH if cell.draft_max is None else cell.draft_max
-    kinds, flags = [], []
-    if length and cell.draft:
-        kinds.append("draft-simple")
-        flags += ["--model-draft", cell.draft if cell.draft.lower().endswith(".gguf") else "DRAFT.gguf"]
-        flags += ["--spec-draft-n-max", str(length), "--spec-draft-n-min", "0"]
-        flags += ["--spec-draft-p-min", f"{cell.draft_p_min or 0:g}"]
-    if length and cell.lookup:
-        kinds.append("ngram-simple")
-        flags += ["--spec-ngram-simple-size-n", str(min(3, length)), "--spec-ngram-simple-size-m", str(length)]
-    return ["--spec-type", ",".join(kinds) or "none", *flags]

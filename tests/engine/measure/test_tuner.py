@@ -5,7 +5,7 @@ import threading
 import pytest
 
 from draftlight import CancelledError, DraftlightError, Settings
-from draftlight.measure import Cell, llama_server_flags, measure_cell, tune, vllm_config
+from draftlight.measure import measure_cell, tune
 from support.timed import Timed
 
 
@@ -151,27 +151,3 @@ def test_cancelling_stops_at_once_and_gives_the_draft_back(step):
     with pytest.raises(CancelledError):
         run(engine, drafts=["good"], progress=progress, cancel=cancel)
     assert (engine.now, engine.info.draft) == (stopped[0], "bad")
-
-
-@pytest.mark.parametrize(
-    ("draft", "length", "vllm", "llama"),
-    [
-        (
-            "small.gguf",
-            6,
-            {"method": "draft_model", "model": "small.gguf", "num_speculative_tokens": 6},
-            "draft-simple --model-draft small.gguf --spec-draft-n-max 6 --spec-draft-n-min 0 --spec-draft-p-min 0.4",
-        ),
-        (
-            None,
-            8,
-            {"method": "ngram", "num_speculative_tokens": 8, "prompt_lookup_min": 2, "prompt_lookup_max": 5},
-            "ngram-simple --spec-ngram-simple-size-n 3 --spec-ngram-simple-size-m 8",
-        ),
-        ("small.gguf", 0, None, "none"),
-    ],
-)
-def test_a_cell_is_put_in_the_words_of_other_programs(draft, length, vllm, llama):
-    cell = Cell(draft=draft, lookup=draft is None, draft_max=length, draft_p_min=0.4)
-    assert vllm_config("big", cell) == vllm
-    assert " ".join(llama_server_flags(cell)) == f"--spec-type {llama}"
