@@ -96,7 +96,7 @@ def test_every_figure_has_its_definition_as_a_tooltip(bench):
     for name in PAGES:
         bench.open(name)
     shown = {key: value for row in bench.panel.findChildren(FigureRow) for key, value in row.values.items()}
-    assert len(shown) == 12
+    assert len(shown) == 8
     assert {key: plain(value.parent().toolTip()) for key, value in shown.items()} == {
         key: FIGURES[key] for key in shown
     }

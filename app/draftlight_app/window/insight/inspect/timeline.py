@@ -33,7 +33,8 @@ def describe_round(series: Series, bar: int) -> str:
     plain, moves = float(series.plain[bar]), series.moves
     text = (
         f"Round {series.numbers[bar] + 1} of {series.count}: {count(int(series.tokens[bar]), 'token')} in "
-        f"{duration(series.seconds[bar])} (drafting {duration(series.drafting[bar])}, checking {duration(series.checking[bar])})."
+        f"{duration(series.seconds[bar])} (drafting {duration(series.drafting[bar])}, "
+        f"checking {duration(series.checking[bar])})."
     )
     round_ = series.trace.rounds[series.numbers[bar]]
     if round_.branches:
