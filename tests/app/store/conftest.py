@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import pytest
 
@@ -16,6 +17,18 @@ def warnings():
 def store(warnings):
     with Store.open(on_warning=warnings.append) as store:
         yield store
+
+
+@pytest.fixture
+def format_1_chats():
+    """Those of the committed export. The fields that came later have their defaults."""
+
+    def completed(fields):
+        if "top_k" in fields and "stop" in fields:
+            return fields | {"draft_width": None, "presence_penalty": 0, "frequency_penalty": 0, "logit_bias": []}
+        return fields | {"stop": None} if "in_thought" in fields else fields
+
+    return json.loads((Path(__file__).parent / "format_1.json").read_text("utf-8"), object_hook=completed)["chats"]
 
 
 @pytest.fixture

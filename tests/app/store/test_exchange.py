@@ -42,10 +42,9 @@ def test_an_export_comes_back_whole(store, fill, take, export, reformat):
     ]
 
 
-def test_an_export_of_format_1_is_read_whole(take, export):
-    text = (Path(__file__).parent / "format_1.json").read_text("utf-8")
-    take(text)
-    assert json.loads(export())["chats"] == json.loads(text)["chats"]
+def test_an_export_of_format_1_is_read_whole(take, export, format_1_chats):
+    take((Path(__file__).parent / "format_1.json").read_text("utf-8"))
+    assert json.loads(export())["chats"] == format_1_chats
 
 
 def test_an_import_neither_doubles_nor_replaces_a_chat(store, fill, take, export):

@@ -271,11 +271,11 @@ def test_a_folder_that_cannot_be_made_is_named(tmp_path):
 
 
 @pytest.fixture
-def format_1(file):
+def format_1(file, format_1_chats):
     """These two files stay as they are: every later release must read them."""
     file.parent.mkdir()
     shutil.copyfile(HERE / "format_1.sqlite3", file)
-    return json.loads((HERE / "format_1.json").read_text("utf-8"))["chats"]
+    return format_1_chats
 
 
 def test_a_database_of_format_1_opens_whole(format_1):

@@ -46,8 +46,7 @@ class Drafting:
         with self._alerts.catching("model"):
             self._tuned = dict(tuned_settings(info.model, info.draft))
         match self._preferences.get("window.drafting", dict[str, Any]()).get(pair):
-            # Moves that an earlier release saved name fewer settings of the same tuning.
-            case {"tuned": dict(old), "moved": dict(moved)} if USUAL | old == USUAL | self._tuned and _valid(moved):
+            case {"tuned": self._tuned, "moved": dict(moved)} if _valid(moved):
                 self._moved = moved
         self.values = USUAL | self._tuned | self._moved | self._first
         self._first = {}

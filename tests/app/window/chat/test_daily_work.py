@@ -129,6 +129,16 @@ async def test_a_preset_carries_system_prompt_and_sampling_to_another_chat_and_s
     assert bar.names.currentText() == "Brief"
 
 
+async def test_a_preset_from_before_the_penalties_turns_them_off_and_is_then_in_use(app):
+    Preferences().set("window.presets", {"Old": {"system_prompt": "", "sampling": {"temperature": 0.2}}})
+    await app.start(settings={"presence_penalty": 1.0})
+    app.do("Chat Settings")
+    bar = app.window.side.settings.presets
+    bar.names.setCurrentIndex(0)
+    bar.names.textActivated.emit("Old")
+    assert (app.session.settings.presence_penalty, bar.save.text()) == (0, "In use")
+
+
 @pytest.mark.parametrize(
     ("preset", "words"), [(5, "damaged"), ({"system_prompt": "", "sampling": {"top_p": 9}}, "top_p")]
 )

@@ -1,10 +1,10 @@
 import random
+import shutil
 from dataclasses import replace
+from pathlib import Path
 
 import pytest
 
-from draftlight_app.store import Preferences
-from draftlight_app.window.state import drafting
 from draftlight_app.window.state.moves import Stretches, auto_choices
 from support.qt import until
 from support.scripted import USED, Gate, make_round, make_trace
@@ -96,11 +96,19 @@ async def test_the_width_acts_on_a_running_reply_and_is_remembered(app):
     assert {"Auto: chain", "Length and threshold are both fixed."} <= set(labels(app.chat.sliders.breadth).split("\n"))
 
 
-async def test_a_runner_without_trees_says_so_and_moves_of_the_first_release_still_hold(app, monkeypatch):
-    tuned = {"draft_max": 4, "draft_min": 0, "draft_p_min": 0.3, "lookup": True}
-    monkeypatch.setattr(drafting, "tuned_settings", lambda *_: tuned | {"draft_width": None})
-    Preferences().set("window.drafting", {'["target", "draft"]': {"tuned": tuned, "moved": {"draft_max": 6}}})
+async def test_a_runner_without_trees_says_so(app):
     await app.start()
+    assert not app.chat.sliders.breadth.slider.isEnabled()
+    assert "This runner checks only chains." in labels(app.chat.sliders.breadth)
+
+
+async def test_the_tuning_and_the_moves_of_the_first_release_still_hold(app, home):
+    """That release wrote both files: a tuning of length 4 and threshold 0.3, and the length's slider moved to 6."""
+    shutil.copytree(Path(__file__).parent / "format_1", home / "config", dirs_exist_ok=True)
+    await app.start(checks_trees=True)
     sliders = app.chat.sliders
-    assert (sliders.length.value.text(), sliders.breadth.slider.isEnabled()) == ("6", False)
-    assert "This runner checks only chains." in labels(sliders.breadth)
+    assert [each.value.text() for each in (sliders.length, sliders.breadth, sliders.threshold)] == [
+        "6",
+        "Auto: chain",
+        "0.30",
+    ]
