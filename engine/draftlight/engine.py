@@ -7,16 +7,20 @@ from dataclasses import replace
 from os import PathLike
 from typing import Any, Self
 
-from draftlight.chat.output import ToolChoice
-from draftlight.chat.prompt import Encoded, Prompt, Prompter, Tool
+from draftlight.chat.calls.format import Tool
+from draftlight.chat.calls.reader import CallReader
+from draftlight.chat.constraint import Guide
+from draftlight.chat.output import Output, ToolChoice, read_output
+from draftlight.chat.prompt import Encoded, Prompt, Prompter
 from draftlight.chat.text import ReplyText
 from draftlight.decoding import survey
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.reply import write_reply
 from draftlight.decoding.sequence import TokenSequence
 from draftlight.info import EngineInfo
-from draftlight.runners.sampling import Rule
+from draftlight.runners.sampling import Constraint, Rule
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
+from draftlight.system.validation import InvalidError
 from draftlight.trace.events import Event, Notice, OnProgress, Round
 from draftlight.trace.settings import MAX_DRAFT, Settings
 
@@ -32,6 +36,7 @@ class Engine:
     def __init__(self, pair: LoadedPair, prompter: Prompter, info: EngineInfo, open_draft: OpenDraft) -> None:
         self._pair: LoadedPair | None = pair
         self._prompter, self._open_draft = prompter, open_draft
+        self._guide: Guide | None = None
         self._lock = threading.RLock()
         self._target_notices = info.notices
         self.info = info
@@ -60,11 +65,13 @@ class Engine:
         A function in place of settings is called once a round; only its draft settings take effect mid-reply.
         `resume` holds the token ids of a stopped reply, which goes on as it would have if the seed is the same.
         With `trim=False`, a chat that does not fit raises `PromptTooLongError` and loses no turns.
+        The answer is JSON that fits `schema`. `tool_choice` is "auto", "none", "required" or names a function, as for
+        OpenAI; a tool with `"strict": True` is always held to its parameters. `CallReader` finds the calls in the text.
+        With `continue_final_message`, the reply goes on from the last message, which is the assistant's.
         """
-        if schema is not None or tool_choice not in ("auto", "none") or continue_final_message:
-            raise DraftlightError("This engine cannot yet constrain or continue a reply.")
-        tools = () if tool_choice == "none" else tools
-        steps = self._events(prompt, _steering(settings), cancel or threading.Event(), resume, tools, trim)
+        output = read_output(schema, tools or (), tool_choice, parallel_calls)
+        steer, cancel = _steering(settings), cancel or threading.Event()
+        steps = self._events(prompt, steer, cancel, resume, output, trim, continue_final_message)
         while True:
             with self._turn():
                 event = next(steps, None)
@@ -76,9 +83,16 @@ class Engine:
         """The rounds of one reply."""
         return (event for event in self.events(prompt, settings) if isinstance(event, Round))
 
-    def encode(self, prompt: Prompt, *, thinking: bool | None = None, tools: Sequence[Tool] = ()) -> list[int]:
+    def encode(
+        self,
+        prompt: Prompt,
+        *,
+        thinking: bool | None = None,
+        tools: Sequence[Tool] = (),
+        continue_final_message: bool = False,
+    ) -> list[int]:
         """The prompt's token ids, however many. Like `count_tokens`, it does not wait for a running reply."""
-        return self._prompter.encode(prompt, thinking, tools).ids
+        return self._prompter.encode(prompt, thinking, tools, continue_final_message).ids
 
     def count_tokens(self, prompt: Prompt) -> int:
         return len(self.encode(prompt)) if prompt else 0
@@ -135,7 +149,7 @@ class Engine:
 
     def close(self) -> None:
         with self._lock:
-            pair, self._pair = self._pair, None
+            pair, self._pair, self._guide = self._pair, None, None
             if pair is not None:
                 pair.close()
 
@@ -159,13 +173,19 @@ class Engine:
                 ) from None
 
     def _fit(
-        self, prompt: Prompt, settings: Settings, tools: Sequence[Tool] = (), trim: bool = True, resumed: int = 0
+        self,
+        prompt: Prompt,
+        settings: Settings,
+        tools: Sequence[Tool] = (),
+        trim: bool = True,
+        continuing: bool = False,
+        resumed: int = 0,
     ) -> Encoded:
         context = self.info.context
         room = min(settings.max_tokens or _REPLY_ROOM, _REPLY_ROOM, context // 4)
-        encoded = self._prompter.fit(prompt, context, max(room, 1), settings.thinking, tools, trim)
+        encoded = self._prompter.fit(prompt, context, max(room, 1), settings.thinking, tools, trim, continuing)
         if len(encoded.ids) + resumed >= context:
-            encoded = self._prompter.fit(prompt, context, resumed + room, settings.thinking, tools, trim)
+            encoded = self._prompter.fit(prompt, context, resumed + room, settings.thinking, tools, trim, continuing)
         return encoded
 
     def _events(
@@ -174,25 +194,45 @@ class Engine:
         steer: Callable[[], Settings],
         cancel: threading.Event,
         resume: Sequence[int],
-        tools: Sequence[Tool],
+        output: Output,
         trim: bool,
+        continuing: bool,
     ) -> Iterator[Event]:
         with self._turn() as pair:
             began, settings = pair.clock(), steer()
-        encoded = self._fit(prompt, settings, tools, trim, len(resume))
+        encoded = self._fit(prompt, settings, output.tools, trim, continuing, len(resume))
         size = pair.target.vocab_size
         if not all(isinstance(token, int) and 0 <= token < size for token in (*encoded.ids, *resume)):
             raise DraftlightError(f"The text holds a token id that this model lacks: it has {size:,} tokens.")
+        if (highest := max(dict(settings.logit_bias), default=0)) >= size:
+            raise InvalidError("logit_bias", f"names the token {highest}, but this model has {size:,} tokens.")
+        constraint = self._constraint(pair, output, encoded, resume)
         yield from encoded.notices
+        # A grammar ends the reply after one call by itself, with the format's closing.
+        watch = output.tools and not (output.parallel or constraint)
         text = ReplyText(
             pair.vocabulary,
             (*settings.stop, *encoded.stop),
             encoded.part,
-            continues=isinstance(prompt, str),
-            show_control=bool(tools),
+            thoughts=encoded.thoughts,
+            continues=encoded.continues,
+            show_control=bool(output.tools),
+            one_call=CallReader(output.tools, self._prompter.format.calls) if watch else None,
         )
         sequence = TokenSequence(pair, encoded.ids, resume, text, settings.max_tokens, cancel)
-        yield from write_reply(pair, sequence, settings, _after_first(settings, steer), began)
+        yield from write_reply(pair, sequence, settings, _after_first(settings, steer), began, constraint)
+
+    def _constraint(
+        self, pair: LoadedPair, output: Output, encoded: Encoded, resume: Sequence[int]
+    ) -> Constraint | None:
+        if output.callable and self._prompter.format.calls is None:
+            if output.must_call:
+                raise InvalidError("tool_choice", "asks for a call, but this model has no tools.")
+            output = replace(output, callable={})
+        if not output.constrained:
+            return None
+        self._guide = self._guide or Guide(self._prompter, pair.vocabulary, pair.target.vocab_size, pair.end_ids)
+        return self._guide.constraint(output, encoded, resume)
 
 
 def _steering(settings: Settings | Callable[[], Settings] | None) -> Callable[[], Settings]:

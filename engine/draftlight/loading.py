@@ -64,7 +64,7 @@ def load(
         memory, warnings = plan_memory(target, None, choice.runner, context, device)
     drafts.memory = memory.plans[1] if memory.plans[1:] else None
     tokenizer = target.tokenizer()
-    prompter, vocabulary = Prompter(tokenizer), Vocabulary(tokenizer)
+    prompter, vocabulary = Prompter(tokenizer, target.chat_defaults, target.end_ids()), Vocabulary(tokenizer)
     check_cancel(cancel)
 
     with ExitStack() as on_failure:
@@ -77,11 +77,11 @@ def load(
             cancel=cancel,
         )
         started = _start(target, choice.runner, options, runner == "auto")
-        pair = LoadedPair(started, vocabulary, target.end_ids(), time.perf_counter)
+        pair = LoadedPair(started, vocabulary, prompter.end_ids, time.perf_counter)
         on_failure.callback(pair.close)
         report(Progress("measure", "Timing the model"))
         measure_target(pair, cancel)
-        notices = [*choice.notices, *started.notices, *warnings, *prompter.notices]
+        notices = [*choice.notices, *started.notices, *warnings, *target.notices, *prompter.notices]
         if started.cannot_rewind:
             notices.append(Notice("draft", f"Drafting is off. {started.cannot_rewind}"))
         info = EngineInfo(
@@ -92,7 +92,9 @@ def load(
             notices=tuple(notices),
             sampling_defaults=dict(target.sampling_defaults),
             can_switch_thinking=prompter.can_switch_thinking,
-            has_tools=prompter.has_tools,
+            has_tools=prompter.format.calls is not None,
+            call_format=prompter.format.calls,
+            checks_trees=started.branches,
         )
         engine = Engine(pair, prompter, info, drafts.open)
         engine.set_draft(draft, progress=report, cancel=cancel, required=require_draft)

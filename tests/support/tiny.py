@@ -28,16 +28,17 @@ SHAPE = {
 }
 
 
-def byte_tokenizer(template=CHATML):
-    """One token a byte, whose id is the byte's value, then `SPECIALS`."""
+def byte_tokenizer(template=CHATML, specials=SPECIALS, end=SPECIALS[2], words=()):
+    """One token a byte, whose id is the byte's value, then the special tokens and the added `words`."""
     printable = [*range(33, 127), *range(161, 173), *range(174, 256)]
     others = [byte for byte in range(256) if byte not in printable]
     vocabulary = {chr(byte): byte for byte in printable} | {chr(256 + n): byte for n, byte in enumerate(others)}
     core = Tokenizer(models.BPE(vocabulary, []))
     core.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
     core.decoder = decoders.ByteLevel()
-    core.add_special_tokens(SPECIALS)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=SPECIALS[2], chat_template=template)
+    core.add_special_tokens(list(specials))
+    core.add_tokens(list(words))
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=end, chat_template=template)
 
 
 def build_model(family="llama", *, seed=0, blur=0.0, **config):

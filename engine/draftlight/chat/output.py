@@ -29,6 +29,7 @@ class Output:
     callable: dict[str, Json | None]
     """By name, the schema that a tool's arguments are held to, if any."""
     must_call: bool
+    parallel: bool
 
     @property
     def constrained(self) -> bool:
@@ -42,7 +43,9 @@ def check_output(
     read_output(schema, tools, tool_choice)
 
 
-def read_output(schema: Mapping[str, Any] | None, tools: Sequence[Tool], choice: ToolChoice) -> Output:
+def read_output(
+    schema: Mapping[str, Any] | None, tools: Sequence[Tool], choice: ToolChoice, parallel: bool = True
+) -> Output:
     if not all(isinstance(tool, Mapping) for tool in tools):
         raise InvalidError("tools", "must be a list of objects that each describe a function.")
     named = function_of(choice).get("name") if isinstance(choice, Mapping) else None
@@ -73,7 +76,7 @@ def read_output(schema: Mapping[str, Any] | None, tools: Sequence[Tool], choice:
         raise InvalidError(
             "tool_choice", f"names {named[:100]}, which is not among the tools." if named else "needs tools."
         )
-    return Output(None if schema is None else checked(schema, "schema"), tools, held, must_call)
+    return Output(None if schema is None else checked(schema, "schema"), tools, held, must_call, parallel)
 
 
 def json_rule(schema: Json, any_layout: bool = False) -> str:

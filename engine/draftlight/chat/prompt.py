@@ -1,31 +1,28 @@
 """Turns messages into token ids through the model's chat template, and fits a long chat to the context."""
 
 import itertools
-import threading
-import time
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from draftlight.chat import template_trial
+from draftlight.chat.calls.format import Tool
+from draftlight.chat.folding import fold, system_head
+from draftlight.chat.format import HARMONY_THOUGHT, THINK, ChatFormat, Thought
+from draftlight.chat.learning import learn
+from draftlight.chat.markup import any_of
+from draftlight.chat.messages import check_text, checked
+from draftlight.chat.template import Message, Template, guard
 from draftlight.chat.text import Part
-from draftlight.chat.vocabulary import THINK_OPEN
+from draftlight.checkpoint.base import ChatDefaults
 from draftlight.system.errors import DraftlightError, PromptTooLongError
 from draftlight.trace.events import Notice
 
-Message = Mapping[str, Any]
 Prompt = str | Sequence[Message]
-Tool = Mapping[str, Any]
 
-ROLES = ("system", "user", "assistant", "tool")
 _LONGEST_TOKEN = 64  # characters; a text beyond this times the context is refused without being encoded
-_CHATML = (
-    "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-    "{{ '<|im_start|>assistant\n' }}"
-)
-_TRANSCRIPT = "{% for m in messages %}{{ m.role | capitalize }}: {{ m.content }}\n\n{% endfor %}Assistant:"
-_PROBE = "zq7 probe 7qz"
+_PLACE = "zqgoesonqz"
 
 
 @dataclass(frozen=True)
@@ -35,37 +32,51 @@ class Encoded:
     part: Part = Part.ANSWER
     """What the reply begins with."""
     stop: tuple[str, ...] = ()
-    """Ends the reply of a model that knows no end of turn."""
+    """Those of the format and of the model's files."""
+    thoughts: tuple[Thought, ...] = (THINK,)
+    """The markers that the reply is read by. If the prompt has opened a thought, only its own."""
+    may_think: bool = False
+    """The model can think, and the prompt leaves it open whether it does."""
+    continues: bool = True
+    """The reply goes on in the middle of a text."""
+    begun: str = ""
+    """What the prompt already holds of the answer."""
 
 
 class Prompter:
     """Any thread may use it."""
 
-    def __init__(self, tokenizer: Any) -> None:
-        self._tokenizer = tokenizer
-        self._lock = threading.Lock()  # A tokenizer changes its own options for each call.
-        self._fallback: str | None = None
-        template_trial.start()
-        self.notices: tuple[Notice, ...] = ()
-        templates = tokenizer.chat_template
-        source = " ".join(templates.values()) if isinstance(templates, dict) else templates or ""
-        self.can_switch_thinking = "enable_thinking" in source
-        self.has_tools = "tools" in source
-        if not source:
-            chatml = "<|im_start|>" in {token.content for token in tokenizer.added_tokens_decoder.values()}
-            self._fallback = _CHATML if chatml else _TRANSCRIPT
-            name = "ChatML" if chatml else 'a plain "User: … Assistant: …" transcript'
-            self.notices = (Notice("template", f"The model has no chat template, so chats are written as {name}."),)
+    def __init__(
+        self, tokenizer: Any, defaults: ChatDefaults | None = None, end_ids: frozenset[int] = frozenset()
+    ) -> None:
+        self.template, self._defaults, self._named_ends = Template(tokenizer), defaults or ChatDefaults(), end_ids
+        self.can_switch_thinking = "enable_thinking" in self.template.source
+        missing = f"The model has no chat template, so chats are written as {self.template.stand_in}."
+        self.notices = (Notice("template", missing),) if self.template.stand_in else ()
 
-    def encode(self, prompt: Prompt, thinking: bool | None = None, tools: Sequence[Tool] = ()) -> Encoded:
+    @cached_property
+    def format(self) -> ChatFormat:
+        return learn(self.template, frozenset(t for t, n in self.template.tokens.items() if n in self._named_ends))
+
+    @property
+    def end_ids(self) -> frozenset[int]:
+        """Those that the model's files name, and the template's."""
+        tokens, form = self.template.tokens, self.format
+        # In a GGUF file `<|end|>` counts as an end, but gpt-oss closes its thought with it.
+        within = {tokens.get("<|end|>")} if form.thought is HARMONY_THOUGHT else set()
+        return frozenset(self._named_ends - within | {tokens[token] for token in form.ends})
+
+    def encode(
+        self, prompt: Prompt, thinking: bool | None = None, tools: Sequence[Tool] = (), continuing: bool = False
+    ) -> Encoded:
         if isinstance(prompt, str):
-            _check_text(prompt)
-            return Encoded(self._with_start(self.encode_text(prompt)))
-        return self._encode_chat(_checked(prompt), thinking, tools)
+            check_text(prompt)
+            return Encoded(self.template.with_start(self.encode_text(prompt)))
+        head, turns = self._split(prompt)
+        return self._encode_chat(head + turns, thinking, tools, continuing)
 
     def encode_text(self, text: str) -> list[int]:
-        with self._lock:
-            return list(self._tokenizer.encode(text, add_special_tokens=False, verbose=False))
+        return self.template.encode(text)
 
     def fit(
         self,
@@ -75,143 +86,119 @@ class Prompter:
         thinking: bool | None = None,
         tools: Sequence[Tool] = (),
         trim: bool = True,
+        continuing: bool = False,
     ) -> Encoded:
         """Encode, dropping old turns until `reserve` tokens are left for the reply, or only the last turn is."""
         if isinstance(prompt, str):
             _refuse_huge(len(prompt), context)
             return _fitting(self.encode(prompt), context)
-        messages = _checked(prompt)
-        head = list(itertools.takewhile(lambda message: message["role"] == "system", messages))
-        starts = [n for n, message in enumerate(messages) if message["role"] == "user" and n > len(head)]
-        cuts = [len(head), *starts] if trim else [len(head)]
-        _refuse_huge(_characters(head + messages[cuts[-1] :]), context)
-        if _characters(messages) <= context * _LONGEST_TOKEN:
-            whole = self._encode_chat(messages, thinking, tools)
+        head, turns = self._split(prompt)
+        cuts = [0, *(n for n, message in enumerate(turns) if trim and message["role"] == "user" and n)]
+        _refuse_huge(_characters(head + turns[cuts[-1] :]), context)
+        if _characters(head + turns) <= context * _LONGEST_TOKEN:
+            whole = self._encode_chat(head + turns, thinking, tools, continuing)
             if len(whole.ids) + reserve <= context or len(cuts) == 1:
                 return _fitting(whole, context)
-        sizes = [len(self.encode_text(message["content"][: context * _LONGEST_TOKEN])) + 1 for message in messages]
-        before = [0, *itertools.accumulate(sizes)]
+        sizes = [len(self.encode_text(message["content"][: context * _LONGEST_TOKEN])) + 1 for message in head + turns]
+        before = [0, *itertools.accumulate(sizes)][len(head) :]
         # Cutting in steps of a quarter context keeps the prompt's start, and so its cache, for several turns.
         step = max(context // 4, 1)
         coarse = [cut for last, cut in itertools.pairwise(cuts) if before[cut] // step > before[last] // step]
         for cut in [*(cut for cut in coarse if before[-1] - before[cut] + reserve <= context), cuts[-1]]:
-            encoded = self._encode_chat(head + messages[cut:], thinking, tools)
+            encoded = self._encode_chat(head + turns[cut:], thinking, tools, continuing)
             if len(encoded.ids) + reserve <= context:
                 break
-        dropped = cut - len(head)
-        which = "The oldest message is" if dropped == 1 else f"The {dropped} oldest messages are"
+        which = "The oldest message is" if cut == 1 else f"The {cut} oldest messages are"
         notice = Notice("history", f"{which} left out, to fit the context of {context:,} tokens.")
-        return _fitting(Encoded(encoded.ids, (*encoded.notices, notice), encoded.part, encoded.stop), context)
+        return _fitting(replace(encoded, notices=(*encoded.notices, notice)), context)
 
-    def _encode_chat(self, messages: list[Message], thinking: bool | None, tools: Sequence[Tool]) -> Encoded:
-        notices = list(self.notices)
-        options: dict[str, Any] = {"date_string": time.strftime("%d %b %Y")}  # Llama 3.1 would say a day in 2024.
+    def _split(self, prompt: object) -> tuple[list[Message], list[Message]]:
+        """The messages that are never left out, and the turns."""
+        messages, defaults = checked(prompt), self._defaults
+        head = system_head(messages)
+        usual: list[Message] = [{"role": "system", "content": defaults.system}] if defaults.system else []
+        return [*(head or usual), *defaults.messages], messages[len(head) :]
+
+    def _encode_chat(
+        self, chat: list[Message], thinking: bool | None, tools: Sequence[Tool], continuing: bool
+    ) -> Encoded:
+        template, form, notices = self.template, self.format, list(self.notices)
+        last = chat[-1] if continuing else {}
+        if continuing and (last["role"] != "assistant" or last.get("tool_calls") or len(chat) == 1):
+            raise DraftlightError("Only an assistant's message without tool calls, after another, can be continued.")
+        options: dict[str, Any] = {}
         if tools:
-            options["tools"] = [dict(tool) for tool in tools]
+            options["tools"] = guard([_described(tool) for tool in tools], self._guarded["user"])
+            if form.calls is None:
+                notices.append(
+                    Notice(
+                        "template",
+                        "The model has no tools, or none whose calls can be read, so it answers without them.",
+                    )
+                )
         if thinking is not None and self.can_switch_thinking:
             options["enable_thinking"] = thinking
-        if any(message["role"] == "system" for message in messages) and not self._takes_system:
-            messages = _joined([{**m, "role": "user"} if m["role"] == "system" else m for m in messages])
-            notices.append(Notice("template", "The model takes no system prompt, so it opens the first message."))
-        try:
-            ids = self._apply(messages, options)
-        except DraftlightError:
-            # Many templates insist that roles alternate, which they do not after a failed reply.
-            if (joined := _joined(messages)) == messages:
-                raise
-            ids = self._apply(joined, options)
-        with self._lock:
-            thinks = self._tokenizer.decode(ids[-12:], clean_up_tokenization_spaces=False).rstrip().endswith(THINK_OPEN)
-        if thinks and thinking is False:
-            notices.append(Notice("thinking", "This model's template cannot switch thinking off."))
-        return Encoded(
-            self._with_start(ids),
-            tuple(notices),
-            Part.THOUGHT if thinks else Part.OPENING,
-            {_TRANSCRIPT: ("\nUser:",), _CHATML: ("<|im_end|>",)}.get(self._fallback or "", ()),
-        )
-
-    def _apply(self, messages: Sequence[Message], options: Mapping[str, Any]) -> list[int]:
-        try:
-            self._try(messages, {**options, "add_generation_prompt": True})
-            with self._lock:
-                ids = self._tokenizer.apply_chat_template(
-                    list(messages),
-                    chat_template=self._fallback,
-                    add_generation_prompt=True,
-                    sanitize_control_tokens=True,
-                    return_dict=False,
-                    tokenizer_kwargs={"verbose": False},
-                    **options,
-                )
-        except Exception as error:  # A template is a program: it can raise anything.
-            raise DraftlightError(f"The model's chat template refused this chat: {error}") from error
-        if not ids:
+        chat = [guard(dict(message), self._guarded[message["role"]]) for message in chat[: len(chat) - continuing]]
+        chat, folds = fold(chat, lambda folded: template.attempt(folded, **options), form.calls)
+        if not (text := template.render(chat, **options)):
             raise DraftlightError("The model's chat template made an empty prompt. Try another copy of the model.")
-        return list(ids)
 
-    def _try(self, messages: Sequence[Message], options: Mapping[str, Any]) -> None:
-        variables = {"tools": None, "documents": None, **self._tokenizer.special_tokens_map, **options}
-        template = self._tokenizer.get_chat_template(self._fallback, variables["tools"])
-        template_trial.try_template(template, variables | {"messages": messages})
+        thought = next((one for one in form.thoughts if text.rstrip().endswith(one.open)), None)
+        decided = thinking is False or any(text.rstrip().endswith(one.close) for one in form.thoughts)
+        reply = Encoded([], part=Part.THOUGHT if thought else Part.OPENING, continues=False)
+        reply = replace(
+            reply, thoughts=(thought,) if thought else form.thoughts, may_think=bool(form.thought) and not decided
+        )
+        if last.get("content") or last.get("reasoning_content"):
+            text, reply = self._continued(text, chat, last, options)
+        elif thought and thinking is False:
+            notices.append(Notice("thinking", "This model's template cannot switch thinking off."))
+        ids = template.with_start(template.encode(text, guarded=True))
+        return replace(reply, ids=ids, notices=(*notices, *folds), stop=(*form.stop, *self._defaults.stop))
+
+    def _continued(
+        self, asking: str, chat: list[Message], last: Message, options: dict[str, Any]
+    ) -> tuple[str, Encoded]:
+        """The prompt that ends inside the last message. Its text is the model's own, so its tokens are real."""
+        thoughts, said, reasoning = self.format.thoughts, last["content"], last.get("reasoning_content")
+        if reasoning and not said:
+            said = f"{thoughts[0].open}{'' if thoughts[0].leads else chr(10)}{reasoning}"
+        unthought = "|".join(
+            rf"{re.escape(one.open)}\s*(?:{re.escape(one.close)})?|{re.escape(one.close)}" for one in thoughts
+        )
+        if thought := next((one for one in thoughts if said.lstrip().startswith(one.open)), None):
+            text = re.sub(rf"(?:{unthought})\s*\Z", "", asking) + said
+            _, closed, said = said.partition(thought.close)
+            lead = next((lead for lead in thought.leads if said.startswith(lead)), "")
+            part = Part.THOUGHT if not closed else Part.ANSWER if said.strip() else Part.OPENING
+            begun = said.removeprefix(lead).lstrip("\n")
+            return text, Encoded([], part=part, thoughts=(thought,), continues=part is not Part.OPENING, begun=begun)
+        # The template knows what stands before an answer, such as an empty thought or the answer's channel.
+        written = self.template.attempt(
+            [*chat, guard({**last, "content": _PLACE}, self._guarded["assistant"])], False, **options
+        )
+        before, found, _ = written.partition(_PLACE)
+        opened = next((one for one in thoughts if asking.rstrip().endswith(one.open)), None)
+        if not found or (asking.startswith(before) and not opened):
+            before = asking + (opened.close if opened else "")
+        return before + said, Encoded([], thoughts=thoughts, begun=said)
 
     @cached_property
-    def _takes_system(self) -> bool:
-        """Some templates refuse a system message, and some leave it out in silence."""
-        chat = [{"role": "system", "content": _PROBE}, {"role": "user", "content": "."}]
-        try:
-            self._try(chat, {"add_generation_prompt": False})
-            with self._lock:
-                return _PROBE in self._tokenizer.apply_chat_template(chat, chat_template=self._fallback, tokenize=False)
-        except Exception:
-            return False
-
-    def _with_start(self, ids: list[int]) -> list[int]:
-        """With exactly one start token if the tokenizer would add one, whatever the template wrote."""
-        start = self._tokenizer.bos_token_id
-        with self._lock:
-            wanted = self._tokenizer.encode("a")[:1] == [start]
-        if start is not None and (wanted or not ids):
-            return [start, *itertools.dropwhile(lambda token: token == start, ids)]
-        if not ids:
-            raise DraftlightError("The prompt is empty. Give some text.")
-        return ids
+    def _guarded(self) -> dict[str, re.Pattern[str]]:
+        """By role, the tokens that are spelled out. A system prompt or a reply may hold any but those of turns."""
+        control, form = self.template.control, self.format
+        own = {mark for thought in form.thoughts for mark in (thought.open, thought.close)}
+        ends = {token for token, n in self.template.tokens.items() if n in self.end_ids}
+        roles = {self.template.tokenizer.bos_token, self.template.tokenizer.eos_token}
+        turns = any_of(token for token in control - own if token in form.frame or token in ends | roles)
+        return dict.fromkeys(("user", "tool"), any_of(control)) | dict.fromkeys(("system", "assistant"), turns)
 
 
-def _checked(prompt: object) -> list[Message]:
-    if not isinstance(prompt, Sequence) or isinstance(prompt, bytes) or not prompt:
-        raise DraftlightError("A prompt is a string, or a list of one or more messages with a role and a content.")
-    messages: list[Message] = []
-    for number, message in enumerate(prompt, 1):
-        if not isinstance(message, Mapping) or message.get("role") not in ROLES:
-            raise DraftlightError(f"Message {number} needs a role: {', '.join(ROLES)}.")
-        content = message.get("content")
-        if content is None and message.get("tool_calls"):
-            content = ""
-        if not isinstance(content, str):
-            raise DraftlightError(f"The content of message {number} must be a string.")
-        _check_text(content)
-        messages.append({**message, "content": content})
-    return messages
-
-
-def _check_text(text: str) -> None:
-    try:
-        text.encode()
-    except UnicodeEncodeError as error:
-        raise DraftlightError(f"The prompt is not valid Unicode at character {error.start + 1}.") from None
-
-
-def _joined(messages: Sequence[Message]) -> list[Message]:
-    """With each run of user messages, or of plain assistant messages, made one."""
-    result: list[Message] = []
-    for message in messages:
-        last = result[-1] if result else {}
-        if last.get("role") == message["role"] != "tool" and not last.get("tool_calls"):
-            result[-1] = {**message, "content": f"{last['content']}\n\n{message['content']}"}
-        else:
-            result.append(message)
-    return result
+def _described(tool: Tool) -> dict[str, Any]:
+    """`strict` is a word to the engine, not to the model."""
+    inner = tool.get("function")
+    function = {"function": {k: v for k, v in inner.items() if k != "strict"}} if isinstance(inner, dict) else {}
+    return {**tool, **function}
 
 
 def _characters(messages: Sequence[Message]) -> int:

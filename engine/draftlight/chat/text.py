@@ -1,101 +1,177 @@
 """Turns a reply's tokens into text: whole characters, thought apart from answer, and nothing of a stop string."""
 
 import codecs
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from enum import Enum, auto
 
-from draftlight.chat.vocabulary import THINK_CLOSE, THINK_OPEN, Vocabulary
+from draftlight.chat.calls.format import ToolCall
+from draftlight.chat.calls.reader import CallReader
+from draftlight.chat.format import THINK, Thought
+from draftlight.chat.markup import any_of, possible_start
+from draftlight.chat.vocabulary import Vocabulary
 from draftlight.trace.events import Span
+
+_SIGNS = range(0xD800, 0xE000)
+"""Surrogates, which no decoded text holds."""
 
 
 class Part(Enum):
     OPENING = auto()
-    """It is not yet known whether the reply begins with a thought."""
+    """It is not yet known whether a thought or an answer follows."""
     THOUGHT = auto()
     ANSWER = auto()
 
 
 class ReplyText:
+    """A control token that a marker or a stop string names is held as one sign, so that only its whole name matches."""
+
     def __init__(
         self,
         vocabulary: Vocabulary,
         stop: Sequence[str] = (),
         part: Part = Part.ANSWER,
         *,
+        thoughts: Sequence[Thought] = (THINK,),
         continues: bool = False,
         show_control: bool = False,
+        one_call: CallReader | None = None,
     ) -> None:
-        """`continues` is for a reply that goes on from raw text, where a first space matters."""
+        """`continues` is for a reply that goes on in a text, where a first space matters.
+
+        With `one_call`, the reply stops once that reader has found a call.
+        """
         self.part = part
         self.stopped = False
-        self._vocabulary = vocabulary
-        self._stop = stop
-        self._hidden = frozenset() if show_control else vocabulary.control
+        self.stop: str | None = None
+        """The stop string that was found."""
+        self._vocabulary, self._show_control, self._one_call = vocabulary, show_control, one_call
+        named = " ".join((*stop, *(thought.markup for thought in thoughts)))
+        tokens = (token for token, name in vocabulary.control.items() if name in named)
+        self._signs = {token: chr(sign) for token, sign in zip(tokens, _SIGNS, strict=False)}
+        self._names = {sign: vocabulary.control[token] for token, sign in self._signs.items()}
+        self._thought = thoughts[0]
+        self._openers = {
+            form: (thought, mark)
+            for thought in thoughts
+            for form, mark in self._forms((thought.open, *thought.leads)).items()
+        }
+        self._closers = {thought: self._forms([thought.close]) for thought in thoughts}
+        self._stops = self._forms(stop)
+        # A thought may hold any words, but not the markup that a stop string names, unless that is part of its end.
+        closes, names = [thought.close for thought in thoughts], self._names.values()
+        self._markup_stops = self._forms(
+            text
+            for text in stop
+            if any(close in text for close in closes)
+            or (any(name in text for name in names) and not any(text in close for close in closes))
+        )
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: list[Span] = []
+        self._shown = self._withdrawn = 0
         self._drop_space = vocabulary.drops_first_space and not continues
-        self._drop_newlines = part is Part.THOUGHT
+        self._drop_newlines = part is Part.THOUGHT and not continues
 
     def push(self, token_id: int, position: int) -> list[Span]:
         """The text that this token releases."""
-        text = "" if token_id in self._hidden else self._decoder.decode(self._vocabulary.piece(token_id))
+        if token_id in self._signs or (token_id in self._vocabulary.control and not self._show_control):
+            text = self._signs.get(token_id, "")
+        elif (text := self._decoder.decode(self._vocabulary.piece(token_id))) and self._drop_space:
+            text, self._drop_space = text.removeprefix(" "), False
         if not text:
             return []
-        if self._drop_space:
-            text, self._drop_space = text.removeprefix(" "), False
-        if text and self.part is Part.ANSWER and not (self._stop or self._held or self._drop_newlines):
-            return [Span(text, position)]
-        self._held.append(Span(text, position))
-        return self._release()
+        if self.part is Part.ANSWER and not (self._marks() or self._held or self._drop_newlines or text in self._names):
+            spans = [Span(text, position)]
+        else:
+            self._held.append(Span(text, position))
+            spans = self._release()
+        if self._one_call and (answer := "".join(span.text for span in spans if not span.thought)):
+            self.stopped |= any(isinstance(piece, ToolCall) for piece in self._one_call.push(answer))
+        return spans
 
     def flush(self) -> list[Span]:
-        """The text that was held back, at the end of the reply. The start of a character is dropped."""
-        return self._take(len(self._text()))
+        """The text that was held back, at the end of the reply. The start of a character or of markup is dropped."""
+        return self._take(self._showable())
+
+    def resume(self, tokens: Sequence[int]) -> None:
+        """Go on from a stopped reply. What that flushed is held again, since it may yet become a mark."""
+        for position, token in enumerate(tokens):
+            self.push(token, position)
+        self._shown = self._showable()
+
+    def withdraw(self) -> int:
+        """How many characters that the stopped reply showed have become part of a mark since the last call."""
+        withdrawn, self._withdrawn = self._withdrawn, 0
+        return withdrawn
+
+    def _forms(self, marks: Iterable[str]) -> dict[str, str]:
+        """Each mark, by the texts that stand for it: spelled out, and with signs."""
+        signs = {name: sign for sign, name in self._names.items()}
+        names = any_of(signs)
+        return {form: mark for mark in marks for form in (mark, names.sub(lambda name: signs[name[0]], mark))}
+
+    def _marks(self) -> dict[str, str]:
+        closers = self._closers[self._thought]
+        if self.part is Part.THOUGHT:
+            return closers | self._markup_stops
+        return closers | self._stops if self._thought.leads else self._stops
 
     def _release(self) -> list[Span]:
         text = self._text()
         if self.part is Part.OPENING:
             start = text.lstrip()
-            if start.startswith(THINK_OPEN):
-                return self._enter(Part.THOUGHT, text.index(THINK_OPEN) + len(THINK_OPEN))
-            if THINK_OPEN.startswith(start) and not any(stop in text for stop in self._stop):
-                return []
+            if not any(stop in text and (stop in self._openers or not self._opens(start)) for stop in self._stops):
+                for form, (thought, mark) in self._openers.items():
+                    if start.startswith(form):
+                        self._thought = thought
+                        part = Part.THOUGHT if mark == thought.open else Part.ANSWER
+                        return self._enter(part, text.index(form) + len(form))
+                if self._opens(start):
+                    return []
             self.part = Part.ANSWER
         if self._drop_newlines:  # Those after a tag only set it apart.
-            self._take(len(text) - len(text.lstrip("\n")))
+            self._drop(len(text) - len(text.lstrip("\n")))
             text = self._text()
             self._drop_newlines = not text
-        marks = [THINK_CLOSE] if self.part is Part.THOUGHT else self._stop
-        found = min((at for mark in marks if (at := text.find(mark)) >= 0), default=None)
+        marks = self._marks()
+        found = min(((at, mark) for mark in marks if (at := text.find(mark)) >= 0), default=None)
         if found is None:
-            return self._take(min((_possible_start(text, mark) for mark in marks), default=len(text)))
-        spans = self._take(found)
-        if self.part is Part.THOUGHT:
-            return spans + self._enter(Part.ANSWER, len(THINK_CLOSE))
-        self.stopped, self._held = True, []
+            return self._take(possible_start(text, marks))
+        spans, mark = self._take(found[0]), found[1]
+        if mark not in self._stops:
+            return spans + self._enter(Part.OPENING if self._thought.leads else Part.ANSWER, len(mark))
+        self._drop(len(text) - found[0])
+        self.stopped, self.stop = True, marks[mark]
         return spans
 
-    def _enter(self, part: Part, tag_end: int) -> list[Span]:
-        self._take(tag_end)
+    def _opens(self, start: str) -> bool:
+        """Whether this text is, or could become, the marker of a thought or an answer."""
+        return any(form.startswith(start) or start.startswith(form) for form in self._openers)
+
+    def _enter(self, part: Part, marker_end: int) -> list[Span]:
+        self._drop(marker_end)
         self.part, self._drop_newlines = part, True
         return self._release()
 
     def _text(self) -> str:
         return "".join(span.text for span in self._held)
 
+    def _showable(self) -> int:
+        text = self._text()
+        return next((at for at, character in enumerate(text) if character in self._names), len(text))
+
+    def _drop(self, characters: int) -> None:
+        self._withdrawn += min(self._shown, characters)
+        self._take(characters)
+
     def _take(self, characters: int) -> list[Span]:
         taken = []
         while characters > 0:
             span = self._held.pop(0)
-            if len(span.text) > characters:
-                self._held.insert(0, Span(span.text[characters:], span.position))
-            if span.text:
-                taken.append(Span(span.text[:characters], span.position, self.part is Part.THOUGHT))
-            characters -= len(span.text)
+            text, rest = span.text[:characters], span.text[characters:]
+            if rest:
+                self._held.insert(0, Span(rest, span.position))
+            new = text[self._shown :] if text not in self._names else self._names[text] * self._show_control
+            if new:
+                taken.append(Span(new, span.position, self.part is Part.THOUGHT))
+            characters, self._shown = characters - len(text), max(self._shown - len(text), 0)
         return taken
-
-
-def _possible_start(text: str, mark: str) -> int:
-    """Where the end of `text` could be the start of `mark`; the length of `text` if nowhere."""
-    starts = range(max(0, len(text) - len(mark) + 1), len(text))
-    return next((start for start in starts if mark.startswith(text[start:])), len(text))

@@ -5,7 +5,7 @@ import re
 from functools import cached_property
 from typing import Any
 
-THINK_OPEN, THINK_CLOSE = "<think>", "</think>"
+from draftlight.chat.format import THINK
 
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-F]{2})>")
 _ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
@@ -28,11 +28,11 @@ class Vocabulary:
         self._labels: dict[int, str] = {}
         added = tokenizer.added_tokens_decoder
         self._added = {token_id: token.content for token_id, token in added.items()}
-        self.control = frozenset(
-            token_id
+        self.control: dict[int, str] = {
+            token_id: token.content
             for token_id, token in added.items()
-            if token.special and token.content not in (THINK_OPEN, THINK_CLOSE)
-        )
+            if token.special and token.content not in (THINK.open, THINK.close)
+        }
         """Tokens that are markup, not text."""
         decoder = getattr(getattr(tokenizer, "backend_tokenizer", None), "decoder", None)
         described = json.loads(decoder.__getstate__()) if decoder is not None else {}

@@ -22,10 +22,8 @@ class TokenSequence:
         self.tokens, self.text, self.cancel = [*prompt, *resume], text, cancel
         self._prompt_size, self._end_ids, self._context = len(prompt), pair.end_ids, pair.target.context
         self._last = len(self.tokens) + (most or math.inf)
-        self.reason = Reason.CONTEXT if len(self.tokens) >= self._context else None
-        for position, token in enumerate(resume):
-            text.push(token, position)
-        text.flush()  # The stopped reply has shown this text already.
+        text.resume(resume)
+        self.reason = Reason.STOP if text.stopped else Reason.CONTEXT if len(self.tokens) >= self._context else None
 
     @property
     def position(self) -> int:

@@ -23,7 +23,7 @@ _WORD = re.compile(r"[\w.+-]+")
 _SPACE = re.compile(r"\s*")
 _SLOTS = {NAME: r"""([^\s<>"'(){}\[\]]+?)(?![\w.-])""", ID: r"[\w.:-]*", INDEX: r"\d+"}
 _TYPES = {bool: "boolean", int: "integer", float: "number", list: "array", dict: "object", type(None): "null"}
-_ANNOTATIONS = {"type", "title", "description", "default", "examples", "deprecated", "$comment"}
+ANNOTATIONS = {"type", "title", "description", "default", "examples", "deprecated", "$comment"}
 
 
 def _finite(digits: str) -> float:
@@ -129,7 +129,7 @@ def _argument(tags: Tags, end: str) -> re.Pattern[str]:
 
 def is_bare(schema: object) -> bool:
     """Whether its values are any text, or one of some texts. Only those can stand between tags without quotes."""
-    if not isinstance(schema, Mapping) or not schema.keys() <= {*_ANNOTATIONS, "enum"}:
+    if not isinstance(schema, Mapping) or not schema.keys() <= {*ANNOTATIONS, "enum"}:
         return False
     options = schema.get("enum", [])
     texts = isinstance(options, list) and all(isinstance(option, str) for option in options)
@@ -138,6 +138,8 @@ def is_bare(schema: object) -> bool:
 
 def _typed(text: str, schema: object, root: Mapping[str, Any]) -> Any:
     """These formats write a text without quotes, so only the schema tells the text "1" from the number."""
+    if text.startswith("<![CDATA[") and text.endswith("]]>"):
+        return text[9:-3]
     if schema is None or is_bare(schema):
         return text
     try:

@@ -1,0 +1,49 @@
+"""What is known of a model's chat format: how it marks a thought and a tool call, and how it ends a turn."""
+
+from dataclasses import dataclass
+
+from draftlight.chat.calls.format import CallFormat
+
+
+@dataclass(frozen=True)
+class Thought:
+    open: str
+    close: str
+    leads: tuple[str, ...] = ()
+    """In a format of channels an answer has markup too, and `close` ends any message. The first is the usual one."""
+
+    @property
+    def markup(self) -> str:
+        return " ".join((self.open, self.close, *self.leads))
+
+
+THINK = Thought("<think>", "</think>")
+"""Read for every model, since fine-tunes learn it without their template's knowing."""
+GEMMA_THOUGHT = Thought("<|channel>thought", "<channel|>")
+HARMONY_THOUGHT = Thought(
+    "<|channel|>analysis<|message|>",
+    "<|end|><|start|>assistant",
+    tuple(f"<|channel|>{name}<|message|>" for name in ("final", "commentary", "final <|constrain|>json")),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ChatFormat:
+    thought: Thought | None = None
+    calls: CallFormat | None = None
+    """None unless the template describes tools to the model, and the calls that it answers with can be read."""
+    ends: frozenset[str] = frozenset()
+    """Tokens that end the model's turn."""
+    stop: tuple[str, ...] = ()
+    """Text that ends it, where that is no token."""
+    frame: str = ""
+    """A short chat as the template writes it. The tokens in it are those that make turns."""
+
+    @property
+    def thoughts(self) -> tuple[Thought, ...]:
+        return tuple(dict.fromkeys((self.thought or THINK, THINK)))
+
+    @property
+    def markup(self) -> str:
+        """All that the model writes within its turn besides text."""
+        return " ".join(part.markup for part in (*self.thoughts, self.calls) if part)
