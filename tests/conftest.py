@@ -1,10 +1,15 @@
+import contextlib
+import functools
 import gc
 import os
 import threading
 from pathlib import Path
 
+import filelock
+import hypothesis
 import pytest
 
+from draftlight import DraftlightError, models
 from draftlight.system.devices import nvidia_gpus
 
 os.environ.setdefault("QT_QPA_PLATFORM", "offscreen")
@@ -14,6 +19,35 @@ os.environ.setdefault("HF_HUB_DISABLE_PROGRESS_BARS", "1")
 os.environ.setdefault("DRAFTLIGHT_KERNEL_CACHE", str(Path(__file__).parent.parent / "build" / "kernels"))
 if not nvidia_gpus():
     os.environ.setdefault("TRITON_INTERPRET", "1")
+# A test must pass on a busy machine too.
+hypothesis.settings.register_profile("patient", deadline=None, suppress_health_check=[hypothesis.HealthCheck.too_slow])
+hypothesis.settings.load_profile("patient")
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """Before the workers of `--numprocesses` start. Otherwise each would compile the CPU runner, into one folder."""
+    from draftlight.runners.cpu.compiling import compiled_pass
+
+    with contextlib.suppress(DraftlightError):  # The tests that need it will say why.
+        compiled_pass(lambda _: None, None)
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # torch's and NumPy's. The CPU runner keeps its own threads.
+
+
+def pytest_runtest_setup(item):
+    """Only one process at a time may download a model."""
+    if item.get_closest_marker("real") and hasattr(item.config, "workerinput"):
+        from support.tiny import REAL
+
+        with filelock.FileLock(Path(item.config.option.basetemp).parent / "real.lock"):
+            models.fetch(REAL)
+
+
+@pytest.fixture
+def qtbot(qtbot):
+    """Its five seconds are too few on a busy machine."""
+    qtbot.waitUntil = functools.partial(qtbot.waitUntil, timeout=30_000)
+    return qtbot
 
 
 def _uses_qt(item):
