@@ -21,7 +21,7 @@ from draftlight.info import EngineInfo
 from draftlight.runners.sampling import Constraint, Rule
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
 from draftlight.system.validation import InvalidError
-from draftlight.trace.events import Event, Notice, OnProgress, Round
+from draftlight.trace.events import Event, Finished, Notice, OnProgress, Round
 from draftlight.trace.settings import MAX_DRAFT, Settings
 
 OpenDraft = Callable[[LoadedPair, str, OnProgress, threading.Event | None], list[Notice]]
@@ -220,7 +220,12 @@ class Engine:
             one_call=CallReader(output.tools, self._prompter.format.calls) if watch else None,
         )
         sequence = TokenSequence(pair, encoded.ids, resume, text, settings.max_tokens, cancel)
-        yield from write_reply(pair, sequence, settings, _after_first(settings, steer), began, constraint)
+        for event in write_reply(pair, sequence, settings, _after_first(settings, steer), began, constraint):
+            if isinstance(event, Round) and (withdrawn := text.withdraw()):
+                event = replace(event, withdrawn=withdrawn)
+            elif isinstance(event, Finished) and text.stop in settings.stop:
+                event = replace(event, stop=text.stop)
+            yield event
 
     def _constraint(
         self, pair: LoadedPair, output: Output, encoded: Encoded, resume: Sequence[int]

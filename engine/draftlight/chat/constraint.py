@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from draftlight.chat.grammar import Grammar
 from draftlight.chat.markup import TAG
-from draftlight.chat.output import Output, guidance
+from draftlight.chat.output import Output, compiling, guidance
 from draftlight.chat.prompt import Encoded, Prompter
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.runners.protocol import shared_prefix
@@ -49,7 +49,7 @@ class Guide:
         lark = grammar.of_reply(prompt, self._first_space and not prompt.continues)
         llguidance, place = guidance(), "tools" if output.schema is None else "schema"
         limits = llguidance.LLParserLimits(verbose_errors=False)
-        matcher = llguidance.LLMatcher(self._tokenizer, lark, log_level=0, limits=limits)
+        matcher = compiling(llguidance.LLMatcher, self._tokenizer, lark, log_level=0, limits=limits)
         if matcher.is_error():
             raise InvalidError(place, f"cannot be made into a grammar: {_reason(matcher)}")
         if matcher.try_consume_tokens(begun := self._encode((), prompt.begun.encode())) < len(begun):
@@ -99,7 +99,7 @@ class _GrammarConstraint:
         fits = len(self._read) == len(wanted)
         answer = (np.frombuffer(matcher.compute_bitmask(), np.uint32), self._forced()) if fits else (None, None)
         if matcher.is_error():
-            raise DraftlightError(f"The schema is too complex to follow: {_reason(matcher)}")
+            raise DraftlightError(f"The schema is too complex, or nothing fits it: {_reason(matcher)}")
         return answer
 
     def _forced(self) -> int | None:

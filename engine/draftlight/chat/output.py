@@ -1,7 +1,10 @@
 """What a caller asks of a reply's form: a JSON schema, or tool calls. It is checked without a model."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
+import re
+import threading
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
@@ -12,8 +15,11 @@ from draftlight.system.validation import InvalidError
 
 ToolChoice = str | Mapping[str, Any]
 
-MAX_CHARACTERS, MAX_DEPTH = 200_000, 64
+MAX_CHARACTERS = 200_000
 """Of all the schemas of one reply together, as compact JSON."""
+MAX_DEPTH, MAX_PROPERTIES = 64, 2000
+"""Of each schema. The time to compile an object grows with the square of its properties."""
+_STACK, _stack_lock = 128 * 2**20, threading.Lock()
 _ONE_LINE = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
 """No white space is left to the model: it cannot loop on it, and all between two values is forced."""
 _ANY_LAYOUT = {"whitespace_pattern": r"[ \t\r\n]{1,40}"}
@@ -92,6 +98,18 @@ def guidance() -> Any:
     return llguidance
 
 
+def compiling(function: Callable[..., Any], *arguments: Any, **options: Any) -> Any:
+    """Calls it on a deep stack. llguidance recurses for each property and reference, and an overflow is fatal."""
+    with ThreadPoolExecutor(1, "draftlight-grammar") as pool:
+        with _stack_lock:
+            usual = threading.stack_size(_STACK)
+            try:
+                result = pool.submit(function, *arguments, **options)
+            finally:
+                threading.stack_size(usual)
+        return result.result()
+
+
 def _as_text(schema: object, place: str) -> str:
     if not isinstance(schema, Mapping):
         raise InvalidError(place, "must be a JSON schema, as an object.")
@@ -101,6 +119,9 @@ def _as_text(schema: object, place: str) -> str:
         level = [item for items in inside for item in items if isinstance(item, dict | list)][:MAX_CHARACTERS]
     if level:
         raise InvalidError(place, f"is too large: it may nest {MAX_DEPTH} levels deep.")
+    named = (part.get(key) for part in _parts(dict(schema)) for key in ("properties", "required"))
+    if len({str(name) for names in named if isinstance(names, dict | list) for name in names}) > MAX_PROPERTIES:
+        raise InvalidError(place, f"is too large: it may name {MAX_PROPERTIES:,} properties.")
     try:
         text = json.dumps(dict(schema), separators=(",", ":"), allow_nan=False, ensure_ascii=False)
         text.encode()
@@ -112,15 +133,13 @@ def _as_text(schema: object, place: str) -> str:
 @lru_cache(maxsize=128)
 def _problem(schema: str) -> str:
     grammar = f"start: {json_rule(_closed(json.loads(schema)))}"
-    failed, messages = guidance().LLMatcher.validate_grammar_with_warnings(grammar)
+    failed, messages = compiling(guidance().LLMatcher.validate_grammar_with_warnings, grammar)
     if not failed:
         return ""
     # The message goes on to quote the grammar, which is not the caller's text.
-    lines = [line.strip() for line in messages[0].partition("\n   1 |")[0].splitlines()]
-    return (
-        " ".join(lines).removeprefix("at 1(8): ").removeprefix("failed to compile JSON schema: ")[:300].rstrip(".")
-        + "."
-    )
+    problem = " ".join(line.strip()[:150] for line in messages[0].partition("\n   1 |")[0].splitlines()[:6])
+    problem = problem.removeprefix("at 1(8): ").removeprefix("failed to compile JSON schema: ")
+    return re.sub("Enable 'coerce_one_of'.*", "Use anyOf", problem).rstrip(".") + "."
 
 
 def _closed(schema: Json) -> Json:
