@@ -3,7 +3,7 @@
 import importlib.util
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
@@ -78,10 +78,7 @@ class FolderCheckpoint(Checkpoint):
         stop = self._generation.get("stop_strings")
         strings = stop if isinstance(stop, list) else [stop]
         self.chat_defaults = ChatDefaults(stop=tuple(text for text in strings if text and isinstance(text, str)))
-        unapplied = ", ".join(key for key in _UNAPPLIED if self._generation.get(key))
-        adapters = sorted({file.parent.name for file in path.glob("*/adapter*") if oddities.is_adapter_file(file.name)})
-        self.unused = (f"its generation config's {unapplied}",) * bool(unapplied)
-        self.unused += (f"the LoRA adapter in {', '.join(adapters)}",) * bool(adapters)
+        self.unused = tuple(self._unused_parts())
         in_config = read_json(path / "tokenizer_config.json").get("chat_template")
         self.has_template = bool(in_config) or any(path.glob("chat_template.j*"))
         super().__init__(name, config, weights)
@@ -106,6 +103,18 @@ class FolderCheckpoint(Checkpoint):
         if missing := next((file for file in needed if not file.is_file()), None):
             raise oddities.missing_file(name, path, missing.name)
         return config
+
+    def _unused_parts(self) -> Iterator[str]:
+        if keys := [key for key in _UNAPPLIED if self._generation.get(key)]:
+            yield f"its generation config's {', '.join(keys)}"
+        adapters = (file for file in self.path.glob("*/adapter*") if oddities.is_adapter_file(file.name))
+        if folders := sorted({file.parent.name for file in adapters}):
+            yield f"the LoRA adapter in {', '.join(folders)}"
+        others = {*self.path.glob("*.safetensors"), *self.path.glob("adapter_config.json")} - {*self.files}
+        if names := sorted(
+            file.name for file in others if file.name[0] != "." and not oddities.is_second_copy(file.name)
+        ):
+            yield ", ".join(names[:5])
 
     def end_ids(self) -> frozenset[int]:
         sources = (self._generation, self.config_values, text_config(self.config_values))

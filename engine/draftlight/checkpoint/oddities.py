@@ -14,6 +14,7 @@ DRAFTER = (
 )
 _OTHER_VERSION = "Get its GGUF version, or the safetensors version that has a config.json"
 _OTHER_WEIGHTS = {
+    r"adapter_config\.json": "it is a LoRA adapter for another model, and Draftlight applies no adapter",
     r"model_index\.json": "it is a diffusers pipeline, which makes pictures or sound and no text",
     r"consolidated.*\.(pth|safetensors)": f"it is in the original layout of Meta or Mistral. {_OTHER_VERSION}",
     r"pytorch_model.*\.bin|.*\.(pt|pth|ckpt)": _PICKLES,
@@ -45,11 +46,16 @@ def refuse_stand_in(path: Path, wanted: str) -> None:
 
 def is_adapter_file(name: str) -> bool:
     """PEFT's, or MLX's."""
-    return re.fullmatch(r"adapter_model\.(safetensors|bin)|adapters\.(safetensors|npz)", name) is not None
+    return re.fullmatch(r"adapter(s|_model.*)?\.(safetensors|bin|npz)", name) is not None
 
 
 def is_weight_file(name: str) -> bool:
     return re.fullmatch(r"model([-._].*)?\.safetensors", name) is not None
+
+
+def is_second_copy(name: str) -> bool:
+    """Mistral's repositories hold the same weights once more, for its own library."""
+    return name.startswith("consolidated")
 
 
 def adapter_refusal(files: Collection[str], base: object = None) -> str:

@@ -8,7 +8,7 @@ from threading import Event
 from draftlight.checkpoint.base import Checkpoint, UnusableError
 from draftlight.checkpoint.folder import FolderCheckpoint
 from draftlight.checkpoint.gguf.checkpoint import open_gguf
-from draftlight.checkpoint.oddities import is_adapter_file, is_other_weights
+from draftlight.checkpoint.oddities import is_adapter_file, is_other_weights, is_second_copy
 from draftlight.models.budget import SMALLEST_CONTEXT, estimate
 from draftlight.models.hub.cache import CachedRepo, files_in
 from draftlight.models.hub.download import Download, download, plan_download
@@ -78,8 +78,7 @@ def open_local(name: str, place: Path | OllamaModel) -> Checkpoint:
         checkpoint = _open_folder(name, place.parent)
     except OSError as error:
         raise DraftlightError(f"Cannot read {name}: {error.strerror}.") from error
-    # Mistral's repositories hold the same weights a second time, under that name.
-    if place.suffix == ".safetensors" and place not in checkpoint.files and not place.name.startswith("consolidated"):
+    if place.suffix == ".safetensors" and place not in checkpoint.files and not is_second_copy(place.name):
         raise DraftlightError(f"{name} is no part of the model in its folder. Give it a folder of its own.")
     return checkpoint
 

@@ -102,8 +102,14 @@ def test_unused_parts_of_a_folder_are_named(copy, tiny_target):
     add_tensors(copy, **{"v_head.weight": np.ones(4, np.float32), "v_head.bias": np.ones(4, np.float32)})
     generation = json.dumps({"suppress_tokens": [3], "min_length": 0, "stop_strings": "END"})
     arrange(copy, {"lora/adapter_model.safetensors": "", "generation_config.json": generation})
+    arrange(copy, dict.fromkeys(["mtp.safetensors", "consolidated.safetensors", "._model.safetensors"], ""))
     checkpoint = open_checkpoint(copy)
-    parts = ("its generation config's suppress_tokens", "the LoRA adapter in lora", "the tensor v_head.bias and 1 more")
+    parts = (
+        "its generation config's suppress_tokens",
+        "the LoRA adapter in lora",
+        "mtp.safetensors",
+        "the tensor v_head.bias and 1 more",
+    )
     assert (checkpoint.unused, checkpoint.chat_defaults.stop) == (parts, ("END",))
 
 

@@ -4,6 +4,7 @@ import gguf
 import numpy as np
 import pytest
 
+import draftlight
 from draftlight import DraftlightError, models
 from draftlight.checkpoint.base import ChatDefaults
 from draftlight.checkpoint.gguf.header import read_header
@@ -61,6 +62,15 @@ def test_prompts_and_parameters_are_taken_and_the_rest_is_named(weights):
         "Ollama's template (the GGUF file has its own)",
         "Ollama's num_ctx, top_p",
     )
+
+
+def test_a_chat_gets_the_system_prompt_and_the_examples_as_in_ollama(weights):
+    name = put_model("a", manifest(model=weights, system="Be a pirate.", messages=EXAMPLES, projector="p"))
+    ask, own = {"role": "user", "content": "Why?"}, {"role": "system", "content": "Be brief."}
+    with draftlight.load(name) as engine, draftlight.load(weights) as bare:
+        assert engine.encode([ask]) == bare.encode([{"role": "system", "content": "Be a pirate."}, *EXAMPLES, ask])
+        assert engine.encode([own, ask]) == bare.encode([own, *EXAMPLES, ask])
+        assert any("not used: its image or sound reader" in notice.message for notice in engine.info.notices)
 
 
 def test_the_newer_layout_wins_and_a_list_gives_its_gguf_manifest(weights):

@@ -30,10 +30,10 @@ def refusal(values: Mapping[str, Any]) -> str | None:
             "it is a LoRA adapter for another model, and Draftlight applies no adapter. Merge it into that model with "
             "llama.cpp's llama-export-lora, and name the result"
         )
-    if role == "imatrix" or architecture == "controlvector":
-        return (
-            f"it is {'an imatrix' if role == 'imatrix' else 'a control vector'} for another model, and no model itself"
-        )
+    if role == "imatrix":
+        return "it is an imatrix for another model, and no model itself"
+    if architecture == "controlvector":
+        return "it is a control vector for another model, and no model itself"
     if re.fullmatch(r"dflash|dspark|eagle3|.*[-_]assistant", architecture):
         return DRAFTER
     if "bert" in architecture or "embed" in architecture or values.get(f"{architecture}.pooling_type"):

@@ -21,6 +21,7 @@ _QUANTISATION = re.compile(
     r"(?<![a-z0-9])((?:UD-)?(?:[IT]?Q\d(?:_[a-z0-9]{1,3})*|B?F16|FP?(?:16|32)|MXFP4))(?![a-z0-9])", re.I
 )
 _PART = re.compile(r"(-\d{5}-of-\d{5})?\.gguf$", re.I)
+_COMPANION = re.compile(r"mmproj|imatrix\.gguf|[-_.](dflash|dspark|eagle3)[-_.]")
 _USUAL = ("Q4_K_M", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
 _SMALL_FILES = frozenset(
     {
@@ -72,9 +73,7 @@ def is_gguf(path: str) -> bool:
 def is_companion(path: str) -> bool:
     """Repositories keep these beside a model, under the same quantisation tags."""
     name = PurePosixPath(path).name.lower()
-    return (
-        is_drafter_file(name) or re.search(r"mmproj|imatrix\.gguf|[-_.](dflash|dspark|eagle3)[-_.]", name) is not None
-    )
+    return is_drafter_file(name) or _COMPANION.search(name) is not None
 
 
 def quantisation(path: str) -> str | None:

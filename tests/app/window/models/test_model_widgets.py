@@ -272,6 +272,15 @@ def test_the_hub_is_searched_on_enter_and_a_match_offers_its_files(qtbot, show, 
     qtbot.waitUntil(lambda: "no language model named like “nothing like it”" in finder.status.text())
 
 
+def test_a_wait_for_a_busy_hub_is_shown_until_the_answer_comes(qtbot, show, server, tiny_target):
+    server.busy = [(429, {"Retry-After": 200})]
+    manager = show(ModelManager)
+    manager.finder.look_up(name := server.add("owner/tiny", tiny_target))
+    qtbot.waitUntil(lambda: manager.finder.status.text() == "The hub is busy (429). Trying again in 3 minutes")
+    manager.finder.look_up(name)
+    qtbot.waitUntil(lambda: manager.details.target.name == name and not manager.finder.status.isVisible())
+
+
 def test_a_model_opened_by_path_is_listed_until_it_is_forgotten(qtbot, library, show, files):
     library.opened = [str(files / "small.gguf"), str(files / "gone.gguf")]
     picker, manager = show(PairPicker), show(ModelManager)
