@@ -2,16 +2,18 @@
 
 import argparse
 import dataclasses
+import json
 import os
 import sys
 from pathlib import Path
 from typing import Any
 
 import draftlight
-from draftlight import DraftlightError, Event, Notice, Progress, Reason, Round, Trace
+from draftlight import DraftlightError, Event, Figures, InvalidError, Notice, Progress, Reason, Round, Trace
 from draftlight_app.cli import flags, pair, terminal
 from draftlight_app.cli.colours import Painter
 from draftlight_app.store import decode_text
+from draftlight_app.store.files import read_file
 
 MAX_INPUT = 4 * 2**20
 _TRACE_CHOICES = 5
@@ -26,6 +28,7 @@ _ENDINGS = {
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("prompt", metavar="PROMPT", help="the question, or - to read it from stdin")
     parser.add_argument("--system", metavar="TEXT", help="a system prompt")
+    parser.add_argument("--json-schema", metavar="SCHEMA", help="hold the answer to this JSON schema, or to a file's")
     parser.add_argument("--trace", type=Path, metavar="FILE", help="save the rounds, for `draftlight --replay`")
     parser.add_argument("--hide-rejected", action="store_true", help="draw only the reply's own text")
     flags.add_encoding_flag(parser)
@@ -36,6 +39,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     given = flags.given_settings(args)
+    schema = None if args.json_schema is None else _schema(args.json_schema)
     question = _question(args.prompt, args.encoding)
     messages = [{"role": "system", "content": _checked(args.system)}] if args.system else []
     messages.append({"role": "user", "content": question})
@@ -50,7 +54,7 @@ def run(args: argparse.Namespace) -> int:
         late: list[Notice] = []
         with terminal.Reporter() as report, terminal.cancel_on_interrupt() as cancel:
             try:
-                for event in engine.events(messages, settings, cancel):
+                for event in engine.events(messages, settings, cancel, schema=schema):
                     trace.add(event)
                     if isinstance(event, Notice) and trace.rounds:
                         late.append(event)  # It would break into the text.
@@ -85,6 +89,25 @@ def _question(prompt: str, encoding: str | None) -> str:
     if not prompt.strip():
         raise DraftlightError("The prompt is empty. Type a question, or give - and pipe one in.")
     return _checked(prompt)
+
+
+def _schema(given: str) -> dict[str, Any]:
+    name, text = "The schema", given
+    if not given.lstrip().startswith("{"):
+        path = Path(given)
+        name, text = path.name, decode_text(read_file(path, MAX_INPUT, "a schema"), path.name).text
+    try:
+        schema = draftlight.validated(json.loads(text), dict[str, Any])
+        draftlight.check_output(schema)
+    except json.JSONDecodeError as error:
+        raise DraftlightError(
+            f"{name} is not valid JSON. {error.msg}: line {error.lineno}, column {error.colno}."
+        ) from None
+    except (ValueError, RecursionError):
+        raise DraftlightError(f"{name} is nested too deeply, or holds too long a number.") from None
+    except InvalidError as error:
+        raise DraftlightError(f"{name} {error.problem}") from None
+    return schema
 
 
 def _checked(text: str) -> str:
@@ -138,12 +161,8 @@ def _summary(trace: Trace) -> str:
             f"{figures.tokens} tokens at {figures.tokens_per_second:.1f} tokens a second; first token after "
             f"{finished.time_to_first_token or 0:.2f} s; {trace.runner} runner; seed {finished.seed}"
         )
-        tolerated = f", {figures.tolerated} tolerated" if figures.tolerated else ""
         if figures.acceptance_rate is not None:
-            lines.append(
-                f"{figures.accepted} of {figures.drafted} guesses accepted ({figures.acceptance_rate:.0%}){tolerated}; "
-                f"{figures.tokens_per_round:.1f} tokens per round"
-            )
+            lines.append(_guesses(figures))
     if figures.comparison:
         lines.append(f"{figures.comparison.capitalize()} (an estimate). {figures.explanation}")
     if trace.lenient:
@@ -151,6 +170,17 @@ def _summary(trace: Trace) -> str:
     if finished and finished.reason in _ENDINGS:
         lines.append(_ENDINGS[finished.reason])
     return "\n".join(lines)
+
+
+def _guesses(figures: Figures) -> str:
+    among = {"from a side branch": figures.side_wins, "forced": figures.forced}
+    parts = [
+        f"{figures.accepted} of {figures.drafted} guesses accepted ({figures.acceptance_rate:.0%})",
+        *(f"{count} of them {words}" for words, count in among.items() if count),
+        *([f"{figures.tolerated} tolerated"] if figures.tolerated else []),
+    ]
+    others = f"; {figures.branched} more checked on other branches" if figures.branched else ""
+    return f"{', '.join(parts)}{others}; {figures.tokens_per_round:.1f} tokens per round"
 
 
 def _document(trace: Trace, notices: list[Notice]) -> dict[str, Any]:
@@ -172,6 +202,9 @@ def _document(trace: Trace, notices: list[Notice]) -> dict[str, Any]:
         "tolerated": figures.tolerated,
         "rejected": figures.rejected,
         "discarded": figures.discarded,
+        "side_wins": figures.side_wins,
+        "forced": figures.forced,
+        "branched": figures.branched,
         "acceptance_rate": figures.acceptance_rate,
         "tokens_per_round": figures.tokens_per_round,
         "timings": {

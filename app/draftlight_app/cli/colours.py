@@ -7,19 +7,39 @@ from rich.control import Control
 from rich.segment import ControlType
 from rich.text import Text
 
-from draftlight import Drafted, Event, Round, Verdict
+from draftlight import Drafted, Event, Guess, Round, Verdict
 from draftlight_app.cli.terminal import printable
 
 if TYPE_CHECKING:
     from rich.console import Console
 
-STYLES = {
-    Verdict.ACCEPTED: "green underline",
-    Verdict.TOLERATED: "yellow underline italic",
-    Verdict.REJECTED: "red strike",
-    Verdict.DISCARDED: "dim strike",
+_KEPT_STYLES = {
+    "accepted": "green underline",
+    "side branch": "magenta underline bold",
+    "forced": "blue bold",
+    "tolerated": "yellow underline italic",
 }
+_LOST_STYLES = {Verdict.REJECTED: "red strike", Verdict.DISCARDED: "dim strike"}
 _KEPT = (Verdict.ACCEPTED, Verdict.TOLERATED)
+
+
+def _mark(guess: Guess) -> str:
+    if guess.verdict is Verdict.TOLERATED:
+        return "tolerated"
+    return "forced" if guess.forced else "side branch" if guess.side else "accepted"
+
+
+def _lost_guesses(round_: Round) -> dict[int, list[tuple[str, Verdict]]]:
+    """By the place of the token that they stand before: a first choice that a side branch beat, or the chain's end."""
+    lost = {}
+    for index, guess in enumerate(round_.guesses):
+        if guess.verdict not in _KEPT:
+            lost[round_.position + index] = [(other.text, other.verdict) for other in round_.guesses[index:]]
+            break
+        if guess.side:
+            beaten = next(branch for branch in round_.branches if branch.parent == index - 1)
+            lost[round_.position + index] = [(beaten.text, Verdict.REJECTED)]
+    return lost
 
 
 def _shown(text: str) -> str:
@@ -29,7 +49,7 @@ def _shown(text: str) -> str:
 class Painter:
     def __init__(self, console: "Console", *, rejected: bool = True) -> None:
         self._console, self._rejected = console, rejected
-        self._kept: dict[int, Verdict] = {}
+        self._kept: dict[int, str] = {}
         self._line = ""
         """The text since the last line break, which tells where the cursor is."""
         self._pending = 0
@@ -57,30 +77,25 @@ class Painter:
             self._console.line()
 
     def legend(self) -> Text:
-        return Text("  ").join(
-            [
-                Text("accepted", STYLES[Verdict.ACCEPTED]),
-                *([Text("tolerated", STYLES[Verdict.TOLERATED])] if Verdict.TOLERATED in self._kept.values() else []),
-                *([self._lost([("rejected", Verdict.REJECTED), (" discarded", Verdict.DISCARDED)])] * self._rejected),
-                Text("the target's own"),
-            ]
-        )
+        """The rarer marks only if the reply has them."""
+        used = {"accepted", *self._kept.values()}
+        kept = [Text(mark, style) for mark, style in _KEPT_STYLES.items() if mark in used]
+        lost = self._lost([("rejected", Verdict.REJECTED), (" discarded", Verdict.DISCARDED)])
+        return Text("  ").join([*kept, *[lost] * self._rejected, Text("the target's own")])
 
     def _compose(self, round_: Round) -> Text:
-        kept = [guess.verdict for guess in round_.guesses if guess.verdict in _KEPT]
-        self._kept |= dict(enumerate(kept, round_.position))
-        lost = [
-            (guess.text, guess.verdict) for guess in round_.guesses if self._rejected and guess.verdict not in _KEPT
-        ]
-        before, after = Text(), Text()
+        self._kept |= {place: _mark(g) for place, g in enumerate(round_.guesses, round_.position) if g.verdict in _KEPT}
+        lost = _lost_guesses(round_) if self._rejected else {}
+        text = Text()
         for span in round_.spans:
-            style = STYLES[self._kept[span.position]] if span.position in self._kept else ""
-            part = before if span.position < round_.position + len(kept) else after
-            part.append(_shown(span.text), f"{style} dim italic" if span.thought else style)
-        return Text.assemble(before, self._lost(lost) if lost else "", after)
+            for place in [place for place in lost if place <= span.position]:
+                text += self._lost(lost.pop(place))
+            style = _KEPT_STYLES[self._kept[span.position]] if span.position in self._kept else ""
+            text.append(_shown(span.text), f"{style} dim italic" if span.thought else style)
+        return Text.assemble(text, *map(self._lost, lost.values()))
 
     def _lost(self, guesses: list[tuple[str, Verdict]]) -> Text:
-        pieces = [(self._one_line(text), STYLES[verdict]) for text, verdict in guesses]
+        pieces = [(self._one_line(text), _LOST_STYLES[verdict]) for text, verdict in guesses]
         return Text.assemble((self._open, "dim"), *pieces, (self._close, "dim"))
 
     def _one_line(self, text: str) -> str:

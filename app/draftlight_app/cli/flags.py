@@ -9,7 +9,10 @@ from draftlight import DRAFT_SETTINGS, MAX_DRAFT, MAX_WIDTH, DraftlightError, Se
 from draftlight_app.worker import LoadRequest
 
 T = TypeVar("T")
-SAMPLING_SETTINGS = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "max_tokens", "thinking")
+SAMPLING_SETTINGS = (
+    *("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty", "frequency_penalty"),
+    *("seed", "max_tokens", "thinking"),
+)
 
 
 def whole(low: int, high: int | None = None) -> Callable[[str], int]:
@@ -38,6 +41,14 @@ def _integer(text: str) -> int:
 
 def _number(text: str) -> float:
     return _parsed(float, text, "a number")
+
+
+def _bias(text: str) -> tuple[int, float]:
+    token, _, bias = text.partition("=")
+    try:
+        return int(token), float(bias)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"must be a token's id and a number, such as 504=-5, not {text!r}") from None
 
 
 def _name(text: str) -> str:
@@ -83,6 +94,14 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "top_p": {"type": _number, "metavar": "P", "help": "sample from the likeliest tokens that add up to P"},
     "min_p": {"type": _number, "metavar": "P", "help": "leave out tokens under P times the likeliest"},
     "repetition_penalty": {"type": _number, "metavar": "X", "help": "above 1, repeats become less likely"},
+    "presence_penalty": {"type": _number, "metavar": "X", "help": "lower each token that the reply holds, -2 to 2"},
+    "frequency_penalty": {"type": _number, "metavar": "X", "help": "lower it once for each time it is there, -2 to 2"},
+    "logit_bias": {
+        "type": _bias,
+        "action": "append",
+        "metavar": "ID=X",
+        "help": "add X, -100 to 100, to a token's logit; may be repeated",
+    },
     "seed": {"type": _or("auto", _integer), "metavar": "N|auto", "help": "one seed gives one text"},
     "max_tokens": {"type": _or("none", _integer), "metavar": "N|none", "help": "the reply limit"},
     "stop": {"action": "append", "metavar": "TEXT", "help": "end the reply at this text; may be repeated"},

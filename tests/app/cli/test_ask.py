@@ -1,3 +1,4 @@
+import dataclasses
 import io
 import json
 import signal
@@ -8,13 +9,22 @@ from rich.console import Console
 from rich.text import Text
 
 import draftlight
-from draftlight import Notice, measure
+from draftlight import Branch, Notice, Verdict, measure
 from draftlight_app.cli.colours import Painter
 from draftlight_app.cli.main import main
 from draftlight_app.store import Preferences
 from support.scripted import Scripted, drafted, make_round
 
 ROUND = make_round(0, ["The", " sky", " is"], ["The", " sky", " was", " red"])
+_FIRST, _SECOND, *_LOST = ROUND.guesses
+TREE = dataclasses.replace(
+    ROUND,
+    guesses=(dataclasses.replace(_FIRST, drafter="grammar"), dataclasses.replace(_SECOND, side=True), *_LOST),
+    branches=tuple(
+        Branch(token_id=1, text=text, source=_FIRST.source, verdict=Verdict.REJECTED, parent=parent)
+        for text, parent in (("A", -1), (" sea", 0), (" sun", 0))
+    ),
+)
 HOSTILE = "a\x1b]0;title\x07b\x9b2Jc"
 
 
@@ -98,6 +108,26 @@ def test_each_verdict_has_a_mark_as_well_as_a_colour():
     assert Text.from_ansi(painted(ROUND, rejected=False)).plain == "The sky is"
 
 
+def test_a_side_win_follows_the_guess_that_it_beat_and_is_marked_apart_from_a_forced_one(script, capsys):
+    text, chain = Text.from_ansi(painted(TREE)), Text.from_ansi(painted(ROUND))
+    assert text.plain == "The‹ sea› sky‹ was red› is"
+    styles = [
+        one.get_style_at_offset(Console(), one.plain.index(word))
+        for one, word in ((text, "The"), (text, "sky"), (chain, "sky"), (text, "is"))
+    ]
+    assert len({(bool(style.bold), bool(style.underline)) for style in styles}) == 4
+    painter = Painter(Console(file=io.StringIO()), rejected=False)
+    painter.add(TREE)
+    assert painter.legend().plain == "accepted  side branch  forced  the target's own"
+    script([TREE])
+    ask("Hello")
+    told = "accepted (50%), 1 of them from a side branch, 1 of them forced; 3 more checked on other branches;"
+    assert told in capsys.readouterr().err
+    ask("Hello", "--json")
+    reply = json.loads(capsys.readouterr().out)
+    assert [reply[name] for name in ("drafted", "accepted", "side_wins", "forced", "branched")] == [4, 2, 1, 1, 3]
+
+
 def test_pending_guesses_stay_on_their_line_and_are_erased(monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     later = make_round(3, ["!"], ["\nlong", " and longer still"])
@@ -134,6 +164,10 @@ def test_a_dash_reads_the_prompt_from_stdin(script, monkeypatch, encoding):
         (["-"], 5 * 2**20, "4 MiB"),
         (["caf\udce9"], b"", "encoding"),
         (["Hello", "--trace", "no/such/folder/reply.json"], b"", "folder that exists"),
+        (["Hello", "--json-schema", '{"type": '], b"", "not valid JSON. Expecting value: line 1, column 10"),
+        (["Hello", "--json-schema", '{"$ref": "#/nowhere"}'], b"", "The schema is not a supported JSON schema"),
+        (["Hello", "--json-schema", "nowhere.json"], b"", "Cannot read nowhere.json"),
+        (["Hello", "--logit-bias", "5=500"], b"", "from -100 to 100"),
     ],
 )
 def test_bad_input_is_refused_before_any_load(script, monkeypatch, capsys, arguments, stdin, cause):
@@ -142,6 +176,33 @@ def test_bad_input_is_refused_before_any_load(script, monkeypatch, capsys, argum
     assert ask(*arguments) == 2
     assert cause in capsys.readouterr().err
     assert engine.loads == []
+
+
+@pytest.mark.parametrize("encoding", [None, "utf-8", "utf-8-sig", "utf-16"])
+def test_a_schema_is_typed_or_stands_in_a_file(script, tmp_path, encoding):
+    engine, given = script(), '{"enum":\r\n["Köln", "Zürich"]}'
+    if encoding:
+        (tmp_path / "schema.json").write_bytes(given.encode(encoding))
+        given = str(tmp_path / "schema.json")
+    assert ask("Hello", "--json-schema", given) == 0
+    assert engine.options[0]["schema"] == {"enum": ["Köln", "Zürich"]}
+
+
+def test_penalties_and_biases_reach_the_engine(script):
+    engine = script()
+    ask(
+        "Hello",
+        "--presence-penalty",
+        "1.5",
+        "--frequency-penalty",
+        "-1",
+        "--logit-bias",
+        "9=-100",
+        "--logit-bias",
+        "4=2",
+    )
+    used = engine.settings[0]
+    assert (used.presence_penalty, used.frequency_penalty, dict(used.logit_bias)) == (1.5, -1, {4: 2, 9: -100})
 
 
 def test_ctrl_c_keeps_the_text_so_far_and_its_trace(script, tmp_path, capsys):
