@@ -1,9 +1,11 @@
-"""A server on a free loopback port, with the official client and a raw one."""
+"""A server on a free loopback port, with the official clients and a raw one."""
 
 import asyncio
 import contextlib
+import functools
 import http.client
 import json
+import re
 import time
 
 import openai
@@ -13,7 +15,14 @@ from draftlight_app.server import Config, Server
 from draftlight_app.worker import LoadRequest, Worker
 
 HELLO = [{"role": "user", "content": "Hello"}]
-CHAT = "/v1/chat/completions"
+CHAT, RESPONSES, MESSAGES = "/v1/chat/completions", "/v1/responses", "/v1/messages"
+SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
+TOOL = {"type": "function", "function": {"name": "weather", "description": "", "parameters": SCHEMA}}
+BAD_SCHEMA = {"type": "object", "properties": {"city": {"$ref": "#/nowhere"}}}
+
+
+def call_text(name="weather", **arguments):
+    return f"<tool_call>\n{json.dumps({'name': name, 'arguments': arguments})}\n</tool_call>"
 
 
 def client_for(url, key="none"):
@@ -30,10 +39,12 @@ def wait_for(condition):
 
 
 def send(port, body, path=CHAT, method="POST", headers=None):
-    """Returns the open connection. A dict is a chat request, to which a message is added."""
+    """Returns the open connection. A dict gets a message, if the route takes one."""
     connection = http.client.HTTPConnection("127.0.0.1", port, timeout=60)
     if isinstance(body, dict):
-        body = json.dumps({"messages": HELLO} | body if path == CHAT else body)
+        body = json.dumps(
+            {CHAT: {"messages": HELLO}, MESSAGES: {"messages": HELLO}, RESPONSES: {"input": HELLO}}.get(path, {}) | body
+        )
     connection.request(method, path, body, headers or {})
     return connection
 
@@ -43,6 +54,16 @@ def receive(connection):
     with contextlib.closing(connection), connection.getresponse() as response:
         text = response.read().decode()
         return response.status, json.loads(text) if "json" in response.getheader("content-type") else text
+
+
+def events_in(text):
+    """Of a stream whose events have names."""
+    pairs = [
+        re.fullmatch("event: (.*)\ndata: (.*)", event).groups() for event in text.removesuffix("\n\n").split("\n\n")
+    ]
+    events = [json.loads(data) for _, data in pairs]
+    assert [event["type"] for event in events] == [name for name, _ in pairs]
+    return events
 
 
 class Served(contextlib.ExitStack):
@@ -62,6 +83,14 @@ class Served(contextlib.ExitStack):
 
     async def _load(self, request):
         await self.worker.load(request).result()
+
+    @functools.cached_property
+    def anthropic(self):
+        import anthropic
+
+        options = {"api_key": self.client.api_key, "max_retries": 0, "timeout": 60}
+        address, http = self.server.url.removesuffix("/v1"), anthropic.DefaultHttpxClient(trust_env=False)
+        return self.enter_context(anthropic.Anthropic(base_url=address, http_client=http, **options))
 
     def chat(self, messages=HELLO, **fields):
         return self.client.chat.completions.create(model="any", messages=messages, **fields)

@@ -1,4 +1,4 @@
-"""`draftlight serve`: an OpenAI-compatible server without the window."""
+"""`draftlight serve`: OpenAI's and Anthropic's APIs, without the window."""
 
 import argparse
 import asyncio
@@ -8,7 +8,7 @@ import signal
 import sys
 import time
 
-from draftlight import EngineInfo, Figures
+from draftlight import EngineInfo, Figures, Notice
 from draftlight_app.cli import flags
 from draftlight_app.cli.pair import describe_pair, load_engine, load_request, settings_for
 from draftlight_app.cli.terminal import cancel_on_interrupt, note, print_json
@@ -88,7 +88,7 @@ def _announce(url: str, info: EngineInfo, as_json: bool) -> None:
 
 
 class _Log:
-    """A line on stderr for each request that ends, without its text."""
+    """A line on stderr for each request that ends, without its text, and one for each notice: few clients show them."""
 
     def __init__(self) -> None:
         self._figures: dict[int, Figures] = {}
@@ -97,8 +97,14 @@ class _Log:
         figures = self._figures.setdefault(activity.number, Figures())
         if activity.event is not None:
             figures.add(activity.event)
+        if isinstance(activity.event, Notice):
+            _log(f"request {activity.number}: {activity.event.message}")
         if not activity.state.open:
             del self._figures[activity.number]
             outcome = summary(figures) if activity.state is State.DONE else activity.text
-            with contextlib.suppress(OSError):  # A closed terminal must not fail the request.
-                note(f"{time.strftime('%H:%M:%S')} request {activity.number} {activity.state}: {outcome}")
+            _log(f"request {activity.number} {activity.state}: {outcome}")
+
+
+def _log(line: str) -> None:
+    with contextlib.suppress(OSError):  # A closed terminal must not fail the request.
+        note(f"{time.strftime('%H:%M:%S')} {line}")

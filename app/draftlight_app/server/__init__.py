@@ -1,4 +1,7 @@
-"""A local OpenAI-compatible server over the worker. No Qt; Starlette is imported when a server starts."""
+"""OpenAI's and Anthropic's APIs over the worker. No Qt; Starlette is imported when a server starts.
+
+Each API has a folder, which reads its requests into an `Ask` and writes its replies as an `Answer`.
+"""
 
 from draftlight_app.server.activity import Activity, State, summary
 from draftlight_app.server.config import DEFAULT_PORT, MAX_QUEUE, Config

@@ -1,114 +1,204 @@
-"""Turns a reply's events into OpenAI's chunks, or into its one whole response."""
+"""Sorts a request's events into thought, text and calls, and adds up its figures. Each API gives them its own shape."""
 
-import time
+import json
 import uuid
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
-from draftlight import Event, Figures, Finished, Notice, Reason, Round, Token
-from draftlight_app.server.asking import Ask
-from draftlight_app.server.logprobs import ShownTokens, chat_logprobs, completion_logprobs
+from draftlight import CallReader, Event, Figures, Finished, Notice, Reason, Round, Token, ToolCall
+from draftlight_app.server.asking import Ask, Start
+from draftlight_app.server.errors import ApiError
+from draftlight_app.server.logprobs import ShownTokens
 from draftlight_app.server.messages import Json
-from draftlight_app.server.tool_calls import CallReader
+
+CUT_SHORT = (Reason.LENGTH, Reason.CONTEXT)
 
 
-class Answer:
-    def __init__(self, ask: Ask, model: str) -> None:
-        self._ask = ask
-        self._head = {
-            "id": f"{'chatcmpl' if ask.chat else 'cmpl'}-{uuid.uuid4().hex}",
-            "object": ("chat.completion" + ".chunk" * ask.stream) if ask.chat else "text_completion",
-            "created": int(time.time()),
-            "model": model,
-        }
-        self._reader, self._shown, self._figures = CallReader(ask.tools), ShownTokens(), Figures()
-        self._content = self._thought = self._reason = ""
-        self._tokens: list[Token] = []
-        self._calls: list[Json] = []
+def new_id(prefix: str) -> str:
+    return prefix + uuid.uuid4().hex[:24]
+
+
+def arguments_text(call: ToolCall) -> str:
+    return json.dumps(call.arguments, ensure_ascii=False)
+
+
+class Answer(ABC):
+    """Methods that return a list give what a stream sends. The choices of a request come one after the other."""
+
+    def __init__(self, ask: Ask, start: Start) -> None:
+        self._ask, self._start = ask, start
+        self._figures = Figures()
+        self._ends: list[Finished] = []
         self._notices: list[str] = []
-        self._usage: Json = {}
-        self._extras: Json = {}
-        self._offset = 0 if ask.chat else len(ask.prompt)
+        self._thought_lengths: dict[int, int] = {}
+        """In tokens, by choice."""
+        self._called: int | None = None
+        """The latest choice that has made a call."""
+        self._reader, self._shown = self._new_reader(), ShownTokens()
 
-    def opening(self) -> list[Json]:
-        return [self._chunk({"role": "assistant", "content": ""})] if self._ask.chat else []
+    @property
+    def done(self) -> bool:
+        return len(self._ends) == self._ask.choices
 
     def add(self, event: Event) -> list[Json]:
-        """The chunks that a stream sends for this event."""
         self._figures.add(event)
         match event:
             case Notice():
                 self._notices.append(event.message)
             case Round():
+                self._thought_lengths |= {len(self._ends): span.position + 1 for span in event.spans if span.thought}
                 tokens = self._shown.push(event) if self._ask.logprobs is not None else []
-                return self._text(self._reader.push(event.text), event.thought, tokens)
+                chunks = self._thought(event.thought) if event.thought else []
+                return chunks + self._pieces(self._reader.push(event.text), tokens)
             case Finished():
-                return self._finish(event)
+                chunks = self._pieces(self._reader.finish(), [])
+                self._ends.append(event)
+                self._reader, self._shown = self._new_reader(), ShownTokens()
+                return chunks + self._end(event)
         return []
 
+    @abstractmethod
+    def opening(self) -> list[Json]: ...
+
+    @abstractmethod
     def whole(self) -> Json:
-        """Once `Finished` has been added."""
-        message: Json = {"role": "assistant", "content": self._content or (None if self._calls else "")}
-        if self._thought:
-            message["reasoning_content"] = self._thought
-        if self._calls:
-            message["tool_calls"] = self._calls
-        body: Json = {"message": message} if self._ask.chat else {"text": self._content}
-        choice = {"index": 0, **body, "logprobs": self._logprobs(self._tokens), "finish_reason": self._reason}
-        return {**self._head, "choices": [choice], "usage": self._usage, **self._extras}
+        """The response without a stream, once `done`."""
 
-    def _text(self, content: str, thought: str = "", tokens: Sequence[Token] = ()) -> list[Json]:
-        self._content += content
-        self._thought += thought
-        self._tokens += tokens
-        delta = {name: text for name, text in (("reasoning_content", thought), ("content", content)) if text}
-        return [self._chunk(delta, tokens)] if self._ask.stream and (delta or tokens) else []
+    @abstractmethod
+    def failure(self, error: ApiError) -> list[Json]: ...
 
-    def _finish(self, finished: Finished) -> list[Json]:
-        content, calls = self._reader.finish()
-        self._calls = calls if self._ask.parallel_calls else calls[:1]
-        cut_short = finished.reason in (Reason.LENGTH, Reason.CONTEXT)
-        self._reason = "length" if cut_short else "tool_calls" if calls else "stop"
-        self._usage = {
-            "prompt_tokens": finished.prompt_tokens,
-            "completion_tokens": self._figures.tokens,
-            "total_tokens": finished.prompt_tokens + self._figures.tokens,
-            "prompt_tokens_details": {"cached_tokens": finished.cached_tokens},
+    @abstractmethod
+    def waiting(self) -> str:
+        """A sign of life for a silent stream."""
+
+    def framed(self, chunks: list[Json]) -> str:
+        return "".join(f"event: {chunk['type']}\ndata: {json.dumps(chunk)}\n\n" for chunk in chunks)
+
+    @abstractmethod
+    def _thought(self, text: str) -> list[Json]: ...
+
+    @abstractmethod
+    def _text(self, text: str, tokens: Sequence[Token]) -> list[Json]:
+        """One of the two may be empty, while text is held back that might begin a call."""
+
+    @abstractmethod
+    def _call(self, call: ToolCall) -> list[Json]: ...
+
+    @abstractmethod
+    def _end(self, finished: Finished) -> list[Json]:
+        """Of a choice."""
+
+    def _new_reader(self) -> CallReader:
+        return CallReader(self._ask.offered_tools, self._start.info.call_format)
+
+    def _pieces(self, pieces: list[str | ToolCall], tokens: Sequence[Token]) -> list[Json]:
+        chunks = []
+        for piece in pieces:
+            if isinstance(piece, ToolCall):
+                # The engine stops after one call, but a model that writes a list may have ended it by then.
+                if self._ask.parallel_calls or self._called != len(self._ends):
+                    chunks += self._call(piece)
+                self._called = len(self._ends)
+            elif piece:
+                chunks += self._text(piece, tokens)
+                tokens = ()
+        return chunks + (self._text("", tokens) if tokens else [])
+
+    @property
+    def _prompt_tokens(self) -> int:
+        """A prompt counts once, however many choices it has."""
+        return sum(end.prompt_tokens for end in self._ends[:: self._ask.n])
+
+    @property
+    def _cached_tokens(self) -> int:
+        return sum(end.cached_tokens for end in self._ends[:: self._ask.n])
+
+    @property
+    def _thought_tokens(self) -> int:
+        return sum(self._thought_lengths.values())
+
+    def _extras(self) -> Json:
+        """Draftlight's own fields, for the choices that have ended."""
+        notices = {"notices": list(dict.fromkeys(self._notices))} if self._notices else {}
+        return {"timings": self._timings(), "seed": self._ends[0].seed, **notices}
+
+    def _timings(self) -> Json:
+        """With llama.cpp's names, where it has one."""
+        figures, timings = self._figures, dict[str, float](cache_n=self._cached_tokens)
+        for name, tokens, seconds in (
+            ("prompt", self._prompt_tokens - self._cached_tokens, sum(end.prompt_seconds for end in self._ends)),
+            ("predicted", figures.tokens, figures.seconds),
+        ):
+            timings |= {
+                f"{name}_n": tokens,
+                f"{name}_ms": 1000 * seconds,
+                f"{name}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
+                f"{name}_per_second": tokens / seconds if seconds else 0.0,
+            }
+        return timings | {
+            "draft_n": figures.drafted,
+            "draft_n_accepted": figures.accepted + figures.tolerated,
+            "draft_n_side_wins": figures.side_wins,
+            "draft_n_forced": figures.forced,
+            "draft_n_branched": figures.branched,
         }
-        self._extras = {"timings": _timings(self._figures, finished), "seed": finished.seed}
-        if self._notices:
-            self._extras["notices"] = self._notices
-        chunks = self._text(content)
-        chunks += [self._chunk({"tool_calls": [{"index": n, **call}]}) for n, call in enumerate(self._calls)]
-        chunks.append(self._chunk({}, reason=self._reason) | self._extras)
-        if self._ask.stream_usage:
-            chunks.append({**self._head, "choices": [], "usage": self._usage, **self._extras})
-        return chunks
-
-    def _chunk(self, delta: Json, tokens: Sequence[Token] = (), reason: str | None = None) -> Json:
-        body = {"delta": delta} if self._ask.chat else {"text": delta.get("content", "")}
-        choice = {"index": 0, **body, "logprobs": self._logprobs(tokens) if tokens else None, "finish_reason": reason}
-        return {**self._head, "choices": [choice], **({"usage": None} if self._ask.stream_usage else {})}
-
-    def _logprobs(self, tokens: Sequence[Token]) -> Json | None:
-        if self._ask.logprobs is None:
-            return None
-        if self._ask.chat:
-            return chat_logprobs(tokens, self._ask.logprobs)
-        logprobs, self._offset = completion_logprobs(tokens, self._ask.logprobs, self._offset)
-        return logprobs
 
 
-def _timings(figures: Figures, finished: Finished) -> Json:
-    """With llama.cpp's names."""
-    timings: Json = {"cache_n": finished.cached_tokens}
-    for name, tokens, seconds in (
-        ("prompt", finished.prompt_tokens - finished.cached_tokens, finished.prompt_seconds),
-        ("predicted", figures.tokens, figures.seconds),
-    ):
-        timings |= {
-            f"{name}_n": tokens,
-            f"{name}_ms": 1000 * seconds,
-            f"{name}_per_token_ms": 1000 * seconds / tokens if tokens else 0.0,
-            f"{name}_per_second": tokens / seconds if seconds else 0.0,
-        }
-    return timings | {"draft_n": figures.drafted, "draft_n_accepted": figures.accepted + figures.tolerated}
+@dataclass
+class Block:
+    kind: Literal["thought", "text", "call"]
+    index: int
+    call: ToolCall | None = None
+    id: str = field(default_factory=lambda: new_id(""))
+    text: str = ""
+    tokens: list[Token] = field(default_factory=list)
+
+
+class BlockAnswer(Answer):
+    """For the APIs whose reply is a list of blocks, each of which a stream opens, fills and closes."""
+
+    def __init__(self, ask: Ask, start: Start) -> None:
+        super().__init__(ask, start)
+        self._blocks: list[Block] = []
+        self._open: Block | None = None
+        self._held_tokens: list[Token] = []
+
+    @abstractmethod
+    def _opened(self, block: Block) -> list[Json]: ...
+
+    @abstractmethod
+    def _grown(self, block: Block, text: str, tokens: Sequence[Token]) -> list[Json]: ...
+
+    @abstractmethod
+    def _closed(self, block: Block) -> list[Json]: ...
+
+    def _thought(self, text: str) -> list[Json]:
+        return self._write(Block("thought", len(self._blocks)), text)
+
+    def _text(self, text: str, tokens: Sequence[Token]) -> list[Json]:
+        self._held_tokens += tokens
+        if not text:
+            return []
+        tokens, self._held_tokens = self._held_tokens, []
+        return self._write(Block("text", len(self._blocks)), text, tokens)
+
+    def _call(self, call: ToolCall) -> list[Json]:
+        self._held_tokens = []
+        return self._write(Block("call", len(self._blocks), call), arguments_text(call)) + self._close()
+
+    def _write(self, new: Block, text: str, tokens: Sequence[Token] = ()) -> list[Json]:
+        """Into the open block if that is of the same kind, or else into `new`."""
+        chunks = []
+        if self._open is None or self._open.kind != new.kind:
+            chunks = self._close() + self._opened(new)
+            self._blocks.append(new)
+            self._open = new
+        self._open.text += text
+        self._open.tokens += tokens
+        return chunks + self._grown(self._open, text, tokens)
+
+    def _close(self) -> list[Json]:
+        block, self._open = self._open, None
+        return self._closed(block) if block else []

@@ -1,163 +1,113 @@
-"""Reads the body of a request. A field is honoured, is harmless, or is refused by name."""
+"""A request, whichever API it came through."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Annotated, Any
 
-from msgspec import Meta
+from draftlight import EngineInfo, InvalidError, Settings, check_output
+from draftlight_app.server.errors import ApiError, invalid
+from draftlight_app.server.messages import Json
+from draftlight_app.worker import ReplyOptions
 
-from draftlight import DRAFT_SETTINGS, DraftlightError, InvalidError, Settings, validated
-from draftlight_app.server.errors import ApiError, invalid, unsupported
-from draftlight_app.server.messages import Json, read_messages, read_tools
-
-_COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions.
-_Alternatives = Annotated[int, Meta(ge=0, le=20)]  # OpenAI's limit.
-_SAMPLING = ("temperature", "top_k", "top_p", "min_p", "repetition_penalty", "seed", "max_tokens", "stop", "thinking")
-_SETTINGS = {name: name for name in (*_SAMPLING, *DRAFT_SETTINGS)} | {
-    "max_completion_tokens": "max_tokens",
-    "repeat_penalty": "repetition_penalty",
-    "speculative.n_max": "draft_max",
-    "speculative.n_min": "draft_min",
-    "speculative.p_min": "draft_p_min",
-}
-"""A field's name in `Settings`. The last four are llama.cpp's."""
-_HARMLESS = {
-    *("model", "user", "metadata", "store", "service_tier", "safety_identifier", "prediction"),
-    *("prompt_cache_key", "prompt_cache_retention", "cache_prompt", "keep_alive", "n_keep"),
-}
-_PENALTY, _ONE = "use repetition_penalty instead.", "send one request for each reply."
-_NEUTRAL: dict[str, tuple[tuple[object, ...], str]] = {
-    "n": ((1,), _ONE),
-    "best_of": ((1,), _ONE),
-    "frequency_penalty": ((0,), _PENALTY),
-    "presence_penalty": ((0,), _PENALTY),
-    "logit_bias": (({},), "leave it out."),
-    "response_format": (({"type": "text"},), "the output cannot be constrained. Ask for the format in the prompt."),
-    "modalities": ((["text"],), "the model writes only text."),
-    "echo": ((False,), "the prompt is not scored or repeated."),
-    "suffix": (("",), "write the model's fill-in-the-middle tokens in the prompt instead."),
-    "functions": (([],), "use tools instead."),
-    "function_call": (("none", "auto"), "use tool_choice instead."),
-    "tools": (([],), "use /v1/chat/completions."),
-    "tool_choice": (("none", "auto"), 'a call cannot be forced. Use "auto" or "none".'),
-    "verbosity": (("medium",), "ask for it in the prompt."),
-    "ignore_eos": ((False,), "leave it out."),
-}
-"""Fields that are accepted only with the values that change nothing, and what to say about other values."""
+_QUESTION_CHARACTERS = 2000
 
 
 @dataclass(kw_only=True)
 class Ask:
-    prompt: str | list[Json]
+    prompts: Sequence[str | list[Json]] = field(default_factory=list)
+    """Raw texts, or one chat."""
+    prompt_field: str = "messages"
+    n: int = 1
+    """Choices for each prompt."""
     settings: Json = field(default_factory=dict)
     """Those that the request sets, by the names of `Settings`."""
     tools: list[Json] = field(default_factory=list)
+    tool_choice: str | Json = "auto"
     parallel_calls: bool = True
+    schema: Json | None = None
+    continues: bool = False
+    trim: bool = False
     stream: bool = False
-    stream_usage: bool = False
     logprobs: int | None = None
     """How many alternatives to give for each token; None for no log-probabilities at all."""
+    counts_first: bool = False
+    """The reply opens with the number of the prompt's tokens."""
+    notices: list[str] = field(default_factory=list)
+    """What is not honoured, though the request is answered."""
+    places: dict[str, str] = field(default_factory=dict)
+    """Where each schema stood in the request, by the engine's name for it."""
 
     @property
-    def chat(self) -> bool:
-        return not isinstance(self.prompt, str)
+    def choices(self) -> int:
+        return len(self.prompts) * self.n
 
-    @property
-    def question(self) -> str:
+    def prompt(self, choice: int) -> str | list[Json]:
+        return self.prompts[choice // self.n]
+
+    def question(self, choice: int) -> str:
         """For display."""
-        asked = [self.prompt] if isinstance(self.prompt, str) else [message["content"] for message in self.prompt]
-        return asked[-1][:2000].encode(errors="replace").decode()
+        prompt = self.prompt(choice)
+        if not isinstance(prompt, str):
+            prompt = next((m for m in reversed(prompt) if m["role"] != "system"), prompt[-1])["content"]
+        return prompt[:_QUESTION_CHARACTERS].encode(errors="replace").decode()
+
+    def add_tool(self, name: str, description: str | None, schema: Json | None, strict: bool | None, at: str) -> None:
+        """`at` is the place of its schema."""
+        self.places[f"tools[{len(self.tools)}].function.parameters"] = at
+        parameters = {"type": "object", "properties": {}} if schema is None else schema
+        function = {"name": name, "description": description or "", "parameters": parameters}
+        self.tools.append({"type": "function", "function": function | ({"strict": True} if strict else {})})
+
+    def force_tool(self, name: str) -> None:
+        self.tool_choice = {"type": "function", "function": {"name": name}}
+
+    def allow_tools(self, names: list[str], mode: str) -> None:
+        known = [tool["function"]["name"] for tool in self.tools]
+        if unknown := [name for name in names if name not in known]:
+            raise invalid("tool_choice", f"allows {unknown[0][:100]!r}, which is not among the tools.")
+        kept = [index for index, name in enumerate(known) if name in names]
+        key = "tools[{}].function.parameters".format
+        self.places |= {key(new): self.places[key(old)] for new, old in enumerate(kept)}
+        self.tools, self.tool_choice = [self.tools[index] for index in kept], mode
+
+    def set_schema(self, schema: Json | None, at: str) -> None:
+        """None stands for any object."""
+        self.schema, self.places["schema"] = {"type": "object"} if schema is None else schema, at
+
+    @property
+    def may_be_constrained(self) -> bool:
+        return self.schema is not None or bool(self.tools) or self.tool_choice != "auto"
+
+    def check_output(self) -> None:
+        """Needs no model, so a bad schema is refused without waiting in the queue."""
+        try:
+            check_output(self.schema, self.tools, self.tool_choice)
+        except InvalidError as error:
+            raise self.refusal(error) from None
+
+    def refusal(self, error: InvalidError) -> ApiError:
+        return invalid(self.places.get(error.place, error.place), error.problem)
+
+    @property
+    def offered_tools(self) -> list[Json]:
+        return [] if self.tool_choice == "none" else self.tools
+
+    @property
+    def options(self) -> ReplyOptions:
+        return ReplyOptions(
+            tools=self.offered_tools,
+            tool_choice=self.tool_choice,
+            parallel_calls=self.parallel_calls,
+            schema=self.schema,
+            continue_final_message=self.continues,
+            trim=self.trim,
+        )
 
 
-def read_ask(body: bytes, chat: bool) -> Ask:
-    try:
-        document = json.loads(body)
-    except (ValueError, RecursionError) as error:
-        where = f" (line {error.lineno}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
-        raise ApiError(400, f"The body is not valid JSON in UTF-8{where}.", code="invalid_json") from None
-    if not isinstance(document, dict):
-        raise ApiError(400, "The body must be a JSON object.", code="invalid_json")
-    try:
-        return _ask({name: value for name, value in document.items() if value is not None}, chat)
-    except InvalidError as error:
-        raise invalid(error.place, error.problem) from None
+@dataclass(frozen=True)
+class Start:
+    """What is known of a request once its reply begins."""
 
-
-def _ask(fields: Json, chat: bool) -> Ask:
-    ask = _chat(fields) if chat else _completion(fields)
-    ask.settings |= _settings(fields)
-    ask.stream = _flag(fields, "stream")
-    ask.stream_usage = _flag(validated(fields.pop("stream_options", {}), Json, "stream_options"), "include_usage")
-    for name, value in fields.items():
-        if name in _NEUTRAL:
-            if value not in _NEUTRAL[name][0]:
-                raise unsupported(name, _NEUTRAL[name][1])
-        elif name not in _HARMLESS:
-            raise unsupported(name[:100], "this endpoint has no such field.")
-    return ask
-
-
-def _chat(fields: Json) -> Ask:
-    """Like the functions below, it takes the fields that it reads out of `fields`."""
-    ask = Ask(prompt=read_messages(fields.pop("messages", None)), tools=read_tools(fields.pop("tools", [])))
-    if fields.get("tool_choice") == "none":
-        ask.tools = []
-    ask.parallel_calls = _flag(fields, "parallel_tool_calls", default=True)
-    alternatives = _count(fields, "top_logprobs")
-    if _flag(fields, "logprobs"):
-        ask.logprobs = alternatives or 0
-    elif alternatives:
-        raise invalid("top_logprobs", "needs logprobs to be true.")
-    if "reasoning_effort" in fields:
-        ask.settings["thinking"] = fields.pop("reasoning_effort") not in ("none", "minimal")
-    match fields.pop("chat_template_kwargs", {}):
-        case {"enable_thinking": bool(thinking), **rest} if not rest:
-            ask.settings["thinking"] = thinking
-        case other if other != {}:
-            raise unsupported("chat_template_kwargs", "it may only hold enable_thinking, true or false.")
-    return ask
-
-
-def _completion(fields: Json) -> Ask:
-    match fields.pop("prompt", None):
-        case str(prompt) | [str(prompt)]:
-            return Ask(prompt=prompt, logprobs=_count(fields, "logprobs"), settings={"max_tokens": _COMPLETION_TOKENS})
-    raise invalid("prompt", "must be one string. Token ids and batches are not supported.")
-
-
-def _settings(fields: Json) -> Json:
-    settings: Json = {}
-    for name, setting in _SETTINGS.items():
-        if name in fields:
-            settings[setting] = _translated(setting, fields.pop(name))
-            try:
-                Settings(**{setting: settings[setting]})
-            except DraftlightError as error:
-                message = str(error).replace(setting, name, 1)[:300]
-                raise ApiError(400, message, param=name, code="invalid_value") from None
-    return settings
-
-
-def _translated(setting: str, value: Any) -> object:
-    """Clients of other local servers write -1 for "none"."""
-    if isinstance(value, float) and value.is_integer():
-        value = int(value)
-    match setting, value:
-        case ("max_tokens" | "seed", -1) | ("draft_max" | "draft_p_min", "auto"):
-            return None
-        case "top_k", -1:
-            return 0
-        case "seed", int() if -(2**63) <= value < 0:
-            return value % 2**64
-        case "stop", str() | list():
-            return [stop for stop in ([value] if isinstance(value, str) else value) if stop != ""]
-    return value
-
-
-def _flag(fields: Json, name: str, default: bool = False) -> bool:
-    return default if fields.get(name) is None else validated(fields.pop(name), bool, name)
-
-
-def _count(fields: Json, name: str) -> int | None:
-    value = fields.pop(name, False)
-    return None if value is False else 1 if value is True else validated(value, _Alternatives, name)
+    info: EngineInfo
+    settings: Settings
+    prompt_tokens: int
+    """0 unless `Ask.counts_first`."""

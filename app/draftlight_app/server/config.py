@@ -9,6 +9,8 @@ from draftlight import DraftlightError
 DEFAULT_PORT = 8642
 MAX_BODY = 8 * 2**20
 MAX_QUEUE = 128
+MAX_CHOICES = 1024
+"""In one request, over all its prompts."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -18,9 +18,12 @@ class ApiError(Exception):
         super().__init__(message)
         self.status, self.param, self.code, self.headers = status, param, code, headers
 
+    @property
+    def kind(self) -> str:
+        return _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
+
     def to_json(self) -> dict[str, Any]:
-        kind = _TYPES.get(self.status, "server_error" if self.status >= 500 else "invalid_request_error")
-        return {"error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}}
+        return {"error": {"message": str(self), "type": self.kind, "param": self.param, "code": self.code}}
 
 
 def invalid(param: str, problem: str, code: str = "invalid_value") -> ApiError:
@@ -29,3 +32,7 @@ def invalid(param: str, problem: str, code: str = "invalid_value") -> ApiError:
 
 def unsupported(param: str, why: str) -> ApiError:
     return invalid(param, f"is not supported: {why}", "unsupported_parameter")
+
+
+def no_model() -> ApiError:
+    return ApiError(503, "No model is loaded. Choose one in Draftlight.", code="model_not_loaded")

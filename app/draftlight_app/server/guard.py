@@ -27,11 +27,10 @@ def check_source(config: Config, headers: Mapping[str, str]) -> None:
 
 
 def check_key(config: Config, headers: Mapping[str, str]) -> None:
-    scheme, _, key = headers.get("authorization", "").partition(" ")
-    if config.api_key and not (
-        scheme.lower() == "bearer" and hmac.compare_digest(key.strip().encode(), config.api_key.encode())
-    ):
-        message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY`."
+    scheme, _, bearer = headers.get("authorization", "").partition(" ")
+    keys = (bearer if scheme.lower() == "bearer" else "", headers.get("x-api-key", ""))
+    if config.api_key and not any(hmac.compare_digest(key.strip().encode(), config.api_key.encode()) for key in keys):
+        message = "The API key is missing or wrong. Send it as `Authorization: Bearer KEY` or `x-api-key: KEY`."
         raise ApiError(401, message, code="invalid_api_key", headers={"WWW-Authenticate": "Bearer"})
 
 

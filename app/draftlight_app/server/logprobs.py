@@ -32,15 +32,14 @@ class ShownTokens:
         return shown
 
 
-def chat_logprobs(tokens: Sequence[Token], alternatives: int) -> Json:
+def chat_logprobs(tokens: Sequence[Token], alternatives: int) -> list[Json]:
     def entry(text: str, logprob: float) -> Json:
         return {"token": text, "logprob": max(logprob, _LEAST), "bytes": list(_bytes(text))}
 
-    content = [
+    return [
         entry(token.text, token.logprob) | {"top_logprobs": [entry(*other) for other in _top(token, alternatives)]}
         for token in tokens
     ]
-    return {"content": content, "refusal": None}
 
 
 def completion_logprobs(tokens: Sequence[Token], alternatives: int, offset: int) -> tuple[Json, int]:

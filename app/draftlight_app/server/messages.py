@@ -1,9 +1,7 @@
-"""OpenAI's messages and tools, in the form that chat templates expect."""
+"""The pieces of a chat, in the form that the engine takes."""
 
-import hashlib
 import json
-import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
@@ -11,96 +9,86 @@ from draftlight import validated
 from draftlight_app.server.errors import invalid, unsupported
 
 Json = dict[str, Any]
+Name = Annotated[str, Meta(min_length=1, description="a name")]
+Content = str | list[Json]
 
-
-class _Function(Struct):
-    name: Annotated[str, Meta(min_length=1, description="a name")]
-    description: str | None = None
-    parameters: Json | None = None
-
-
-class _Tool(Struct):
-    type: Literal["function"]
-    function: _Function
-
-
-class _Called(Struct):
-    name: str
-    arguments: Any = None
-
-
-class _Call(Struct):
-    function: _Called
-    id: Any = None
+_TEXT_PARTS = ("text", "input_text", "output_text", "reasoning_text", "summary_text")
 
 
 class _Part(Struct):
     type: str
-    text: str | None = None
-    refusal: str | None = None
 
 
-class _Message(Struct):
-    role: Literal["system", "developer", "user", "assistant", "tool"]
-    content: str | list[_Part] | None = None
-    tool_calls: list[_Call] | None = None
-    tool_call_id: Any = None
+def kind_of(part: Json, place: str) -> str:
+    return validated(part, _Part, place).type
 
 
-def read_messages(items: Any) -> list[Json]:
-    if not (messages := validated(items, list[_Message], "messages")):
-        raise invalid("messages", "must be a list of one or more messages.")
-    names: dict[str, str] = {}
-    return [_message(message, items[index], f"messages[{index}]", names) for index, message in enumerate(messages)]
+def text_of(content: Content | None, place: str, notices: list[str] | None = None) -> str:
+    """With `notices`, a part that is not text is named there and not refused.
+
+    That is for a tool's result: an agent sends it again with every later request, and could never go on.
+    """
+    if not isinstance(content, list):
+        return content or ""
+    return "\n".join(part_text(part, f"{place}[{index}]", notices) for index, part in enumerate(content))
 
 
-def read_tools(items: object) -> list[Json]:
-    def described(function: _Function) -> Json:
-        parameters = {"type": "object", "properties": {}} if function.parameters is None else function.parameters
-        return {"name": function.name, "description": function.description or "", "parameters": parameters}
-
-    return [{"type": "function", "function": described(t.function)} for t in validated(items, list[_Tool], "tools")]
-
-
-def _message(read: _Message, item: Json, place: str, names: dict[str, str]) -> Json:
-    """`names` collects the function of each call so far, by its id."""
-    for field in ("function_call", "audio"):
-        if item.get(field):
-            raise unsupported(f"{place}.{field}", "send text, or tool_calls.")
-    if read.content is None and read.role != "assistant":
-        raise invalid(f"{place}.content", "must be text or a list of text parts.")
-    message: Json = {"role": "system" if read.role == "developer" else read.role, "content": read.content or ""}
-    if isinstance(read.content, list):
-        message["content"] = "\n".join(_text(part, f"{place}.content[{n}]") for n, part in enumerate(read.content))
-    message |= {key: item[key] for key in ("name", "reasoning_content") if isinstance(item.get(key), str)}
-    if read.tool_calls:
-        message["tool_calls"] = [_call(call, f"{place}.tool_calls[{n}]") for n, call in enumerate(read.tool_calls)]
-        names.update({call["id"]: call["function"]["name"] for call in message["tool_calls"]})
-    if read.role == "tool":
-        message["tool_call_id"] = call_id = _short_id(read.tool_call_id)
-        if call_id in names:
-            message["name"] = names[call_id]
-    return message
+def part_text(part: Json, place: str, notices: list[str] | None = None) -> str:
+    kind = kind_of(part, place)[:40]
+    if kind in _TEXT_PARTS or kind == "refusal":
+        key = "refusal" if kind == "refusal" else "text"
+        return validated(part.get(key), str, f"{place}.{key}")
+    match part:
+        case {"citations": {"enabled": True}}:
+            raise unsupported(f"{place}.citations", "the model cannot cite. Ask for quotations in the prompt.")
+        case {"type": "document", "source": {"type": "text", "data": str(text)}}:
+            return "\n".join([*(part[key] for key in ("title", "context") if isinstance(part.get(key), str)), text])
+        case {"type": "tool_reference", "tool_name": str(name)}:
+            return f"The tool {name} can be called now."
+    if notices is None:
+        raise unsupported(place, f"the model reads only text, not {kind}.")
+    notices.append(f"A tool's result holds {kind!a}, which is left out: the model reads only text.")
+    return f"[{kind} left out: only text can be read]"
 
 
-def _text(part: _Part, place: str) -> str:
-    if part.type not in ("text", "refusal"):
-        raise unsupported(place, f"the model reads only text, not {part.type[:40]}.")
-    return validated(getattr(part, part.type), str, f"{place}.{part.type}")
+def call(call_id: object, name: str, arguments: object) -> Json:
+    return {"id": str(call_id), "type": "function", "function": {"name": name, "arguments": arguments}}
 
 
-def _call(call: _Call, place: str) -> Json:
-    arguments = call.function.arguments or {}
-    try:  # Templates write the arguments out as JSON themselves.
-        arguments = json.loads(arguments) if isinstance(arguments, str) else arguments
+def parsed_arguments(arguments: object, place: str) -> object:
+    """Templates write the arguments out as JSON themselves."""
+    try:
+        return json.loads(arguments) if arguments and isinstance(arguments, str) else arguments or {}
     except (ValueError, RecursionError):
-        raise invalid(f"{place}.function.arguments", "must be JSON.") from None
-    function = {"name": call.function.name, "arguments": arguments}
-    return {"id": _short_id(call.id), "type": "function", "function": function}
+        raise invalid(place, "must be JSON.") from None
 
 
-def _short_id(call_id: object) -> str:
-    """Mistral's templates insist on nine letters and digits."""
-    if isinstance(call_id, str) and re.fullmatch("[A-Za-z0-9]{9}", call_id):
-        return call_id
-    return hashlib.sha256(ascii(call_id).encode()).hexdigest()[:9]
+class Chat:
+    """For the APIs that give a turn in pieces: the assistant's thought, text and calls in a row make one message."""
+
+    def __init__(self) -> None:
+        self.messages: list[Json] = []
+
+    def say(self, role: str, text: str) -> None:
+        if role == "assistant":
+            self._extend("content", text)
+        else:
+            self.messages.append({"role": "system" if role == "developer" else role, "content": text})
+
+    def think(self, text: str) -> None:
+        self._extend("reasoning_content", text)
+
+    def call(self, call_id: str, name: str, arguments: object) -> None:
+        self._turn().setdefault("tool_calls", []).append(call(call_id, name, arguments))
+
+    def result(self, call_id: str, text: str) -> None:
+        self.messages.append({"role": "tool", "content": text, "tool_call_id": call_id})
+
+    def _extend(self, key: str, text: str) -> None:
+        turn = self._turn()
+        turn[key] = "\n".join(filter(None, (turn.get(key), text)))
+
+    def _turn(self) -> Json:
+        if not self.messages or self.messages[-1]["role"] != "assistant":
+            self.messages.append({"role": "assistant", "content": ""})
+        return self.messages[-1]

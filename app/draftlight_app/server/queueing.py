@@ -1,4 +1,4 @@
-"""Requests wait here, and go to the worker one at a time: a message from the window then waits for one at most."""
+"""Requests wait here, and go to the worker a choice at a time: the window's message waits for one at most."""
 
 import asyncio
 import dataclasses
@@ -10,34 +10,41 @@ from collections.abc import Callable
 from draftlight import (
     CancelledError,
     DraftlightError,
+    Engine,
     EngineInfo,
     Event,
     Finished,
+    InvalidError,
     NotEnoughMemoryError,
+    Notice,
     PromptTooLongError,
     Reason,
     Settings,
     Trace,
 )
 from draftlight_app.server.activity import Activity, State, Watch
-from draftlight_app.server.asking import Ask
-from draftlight_app.server.errors import ApiError, invalid, unsupported
+from draftlight_app.server.asking import Ask, Start
+from draftlight_app.server.errors import ApiError, invalid, no_model
 from draftlight_app.worker import Emit, Worker
 
 Defaults = Callable[[EngineInfo], Settings]
-"""The settings of a request that sets none. Called on the worker's thread."""
+"""The settings of a request that sets none. Not called on the server's loop."""
 
 _log = logging.getLogger(__name__)
 
 
 class Ticket:
-    """One request's place in the queue. Its events end with `Finished` or with an error."""
+    """One request's place in the queue. Its events end with the last choice's `Finished`, or with an error."""
 
-    def __init__(self, number: int, ask: Ask) -> None:
-        self.number, self.ask = number, ask
-        self.model = ""
+    def __init__(self, ask: Ask, route: str) -> None:
+        self.ask, self.route = ask, route
+        self.choice = self.number = 0
+        """The choice that is running or next, and the watcher's number for it."""
+        self.seed = 0
+        """The first choice's, once that has ended."""
+        self.start: Start | None = None
         self.trace: Trace | None = None
-        """For the watcher. Like `model`, it is known once there is an event."""
+        """For the watcher. Like `start`, it is known once there is an event."""
         self.events: asyncio.Queue[Event | ApiError] = asyncio.Queue()
         self.stopped: str | None = None
         """Why it was cancelled."""
@@ -61,22 +68,34 @@ class RequestQueue:
         self._pump: asyncio.Task[None] | None = None
         self._closed = False
 
-    def admit(self, ask: Ask) -> Ticket:
+    def admit(self, ask: Ask, route: str) -> Ticket:
         if self._closed:
             raise ApiError(503, "The server is stopping.")
         if len(self._open) >= self._limit:
             message = f"The queue is full: its limit is {self._limit} requests. Try again shortly."
             raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
-        ticket = Ticket(next(self._numbers), ask)
+        ticket = Ticket(ask, route)
         ticket.halt = lambda: self._end(ticket, CancelledError())
-        self._open[ticket.number] = self._waiting[ticket.number] = ticket
-        self._watch(Activity(ticket.number, State.QUEUED, ask.question))
+        self._list(ticket)
+        self._waiting[ticket.number] = ticket
         if self._pump is None or self._pump.done():
             self._pump = asyncio.create_task(self._run_all())
         return ticket
 
-    def refused(self, error: ApiError) -> None:
-        self._watch(Activity(next(self._numbers), State.REFUSED, f"{error.status}: {error}"))
+    def count(self, ask: Ask) -> int:
+        """The tokens of a request's prompt. It may be called from any thread, and waits for no reply."""
+        engine, info = self._loaded()
+        try:
+            thinking = ask.settings.get("thinking", self._defaults(info).thinking)
+            tools = ask.offered_tools
+            return len(
+                engine.encode(ask.prompt(0), thinking=thinking, tools=tools, continue_final_message=ask.continues)
+            )
+        except DraftlightError as error:
+            raise _api_error(error, ask) from None
+
+    def refused(self, error: ApiError, route: str) -> None:
+        self._watch(Activity(next(self._numbers), State.REFUSED, f"{error.status}: {error}", route=route))
 
     def cancel(self, number: int, why: str) -> None:
         if ticket := self._open.get(number):
@@ -90,9 +109,12 @@ class RequestQueue:
 
     async def _run_all(self) -> None:
         while self._waiting:
-            await self._run(self._waiting.pop(next(iter(self._waiting))))
+            ticket = self._waiting.pop(next(iter(self._waiting)))
+            while ticket.number in self._open:
+                await self._run(ticket)
 
     async def _run(self, ticket: Ticket) -> None:
+        """One choice."""
         began = False
         try:
             job = self.worker.submit(lambda emit, cancel: self._reply(ticket, emit, cancel), "a request to the server")
@@ -114,29 +136,44 @@ class RequestQueue:
                 ticket.events.put_nowait(event)
                 if isinstance(event, Finished):
                     self._end(ticket, None)
+                    ticket.seed = ticket.seed if ticket.choice else event.seed
+                    if ticket.choice + 1 < ticket.ask.choices:
+                        ticket.choice += 1
+                        self._list(ticket)
         except Exception as error:
             self._end(ticket, error, began)
 
     def _reply(self, ticket: Ticket, emit: Emit, cancel: threading.Event) -> None:
         """On the worker's thread, since the window may load another pair while the request waits."""
-        ask, info = ticket.ask, self.worker.info
-        if info is None:
-            raise ApiError(503, "No model is loaded. Choose one in Draftlight.", code="model_not_loaded")
-        if not info.has_tools:
-            if ask.tools:
-                raise unsupported("tools", f"the chat template of {info.model} has no tools. Load a model with them.")
-            if not isinstance(ask.prompt, str) and any("tool_calls" in message for message in ask.prompt):
-                raise invalid("messages", f"hold tool_calls, which the chat template of {info.model} would leave out.")
-        defaults = self._defaults(info)
-        settings = dataclasses.replace(
-            defaults, **ask.settings, top_choices=max(defaults.top_choices, ask.logprobs or 0)
-        )
-        ticket.model = info.model
-        ticket.trace = Trace(
-            model=info.model, draft=info.draft, runner=info.runner, prompt=ask.question, settings=settings
-        )
-        for event in self.worker.engine.events(ask.prompt, settings, cancel, tools=ask.tools, trim=False):
+        ask, (engine, info) = ticket.ask, self._loaded()
+        if ticket.start is None:
+            _check_prompts(ask, engine)
+            defaults = self._defaults(info)
+            top_choices = max(defaults.top_choices, ask.logprobs or 0)
+            settings = dataclasses.replace(defaults, **ask.settings, top_choices=top_choices)
+        elif ticket.start.info.model == info.model:
+            settings = dataclasses.replace(ticket.start.settings, seed=(ticket.seed + ticket.choice % ask.n) % 2**64)
+        else:
+            raise ApiError(503, "Another model was loaded between two choices of this request.", code="model_changed")
+        question = ask.question(ticket.choice)
+        ticket.trace = Trace(model=info.model, draft=info.draft, runner=info.runner, prompt=question, settings=settings)
+        events = engine.events(ask.prompt(ticket.choice), settings, cancel, **ask.options)
+        first = next(events)  # Nothing is sent before the engine has taken the request: a refusal needs its status.
+        ticket.start = ticket.start or Start(info, settings, self.count(ask) if ask.counts_first else 0)
+        notices = [Notice("request", message) for message in dict.fromkeys(ask.notices)]
+        for event in itertools.chain(notices, [first], events):
             emit(event)
+
+    def _loaded(self) -> tuple[Engine, EngineInfo]:
+        if (info := self.worker.info) is None:
+            raise no_model()
+        return self.worker.engine, info
+
+    def _list(self, ticket: Ticket) -> None:
+        ticket.number = next(self._numbers)
+        self._open[ticket.number] = ticket
+        question, part = ticket.ask.question(ticket.choice), (ticket.choice + 1, ticket.ask.choices)
+        self._watch(Activity(ticket.number, State.QUEUED, question, route=ticket.route, part=part))
 
     def _end(self, ticket: Ticket, error: Exception | None, began: bool = False) -> None:
         self._waiting.pop(ticket.number, None)
@@ -145,23 +182,32 @@ class RequestQueue:
         if error is None:
             self._watch(Activity(ticket.number, State.DONE))
             return
-        answer = _api_error(error, ticket, began)
+        answer = _api_error(error, ticket.ask, began, ticket.stopped)
         ticket.events.put_nowait(answer)
         cancelled = isinstance(error, CancelledError)
         state = State.CANCELLED if cancelled else State.REFUSED if answer.status < 500 else State.FAILED
         self._watch(Activity(ticket.number, state, str(answer) if cancelled else f"{answer.status}: {answer}"))
 
 
-def _api_error(error: Exception, ticket: Ticket, began: bool) -> ApiError:
+def _check_prompts(ask: Ask, engine: Engine) -> None:
+    """So that the last of a list is not refused after the work on all others. The engine checks the first itself."""
+    for index, prompt in enumerate(ask.prompts[1:], 1):
+        if (tokens := len(engine.encode(prompt))) >= engine.info.context:
+            problem = f"has {tokens:,} tokens, which leaves no room in a context of {engine.info.context:,}."
+            raise invalid(f"{ask.prompt_field}[{index}]", problem, "context_length_exceeded")
+
+
+def _api_error(error: Exception, ask: Ask, began: bool = False, stopped: str | None = None) -> ApiError:
     match error:
         case ApiError():
             return error
         case CancelledError():
-            why = ticket.stopped or "Draftlight is shutting down."
+            why = stopped or "Draftlight is shutting down."
             return ApiError(503, why, code="cancelled", headers={"x-should-retry": "false"})
         case PromptTooLongError():
-            param = "messages" if ticket.ask.chat else "prompt"
-            return ApiError(400, str(error), param=param, code="context_length_exceeded")
+            return ApiError(400, str(error), param=ask.prompt_field, code="context_length_exceeded")
+        case InvalidError() if not began:
+            return ask.refusal(error)
         case NotEnoughMemoryError():
             return ApiError(500, str(error), code="out_of_memory")
         case DraftlightError():

@@ -9,7 +9,7 @@ import draftlight
 from draftlight_app.cli import serve
 from draftlight_app.cli.main import main
 from support.scripted import Scripted
-from support.served import HELLO, client_for
+from support.served import client_for
 
 
 @pytest.fixture
@@ -27,7 +27,7 @@ def test_it_serves_with_the_flags_as_defaults_until_it_is_stopped(engine, capsys
     def use(url):
         try:
             with client_for(url, "sesame") as client:
-                replies.append(client.chat.completions.create(model="", messages=HELLO).choices[0].message.content)
+                replies.append(client.responses.create(model="", input="Hello", store=True).output_text)
         finally:
             signal.raise_signal(stop)
 
@@ -43,6 +43,7 @@ def test_it_serves_with_the_flags_as_defaults_until_it_is_stopped(engine, capsys
     assert (engine.settings[0].temperature, engine.settings[0].top_k) == (0, 7)
     assert json.loads(out)["url"] in err
     assert "request 1 done: 3 tokens" in err and "private" not in err
+    assert "request 1: The response is not stored" in err
 
 
 def test_a_mistake_is_reported_before_the_model_loads(engine, capsys):

@@ -1,5 +1,6 @@
 """Who is let in, how much, and what happens when either side leaves."""
 
+import asyncio
 import socket
 
 import pytest
@@ -8,8 +9,11 @@ from draftlight import DraftlightError, Progress
 from draftlight_app.server import Config, Server
 from draftlight_app.server.errors import ApiError
 from draftlight_app.server.guard import check_source
+from draftlight_app.worker import LoadRequest
 from support.scripted import Gate, make_rounds
-from support.served import receive, wait_for
+from support.served import CHAT, MESSAGES, RESPONSES, receive, wait_for
+
+ROUTES = (CHAT, RESPONSES, MESSAGES)
 
 
 def test_a_web_page_cannot_use_the_server(serve):
@@ -18,7 +22,7 @@ def test_a_web_page_cannot_use_the_server(serve):
     foreign = [{"Host": host} for host in (f"evil.example:{port}", "localhost.evil.example", "127.0.0.1@x.example", "")]
     foreign += [{"Origin": origin} for origin in ("https://evil.example", "null", "http://localhost:3000")]
     for headers in foreign:
-        for method, path in (("POST", "/v1/chat/completions"), ("GET", "/v1/models"), ("OPTIONS", "/v1/models")):
+        for method, path in (*(("POST", path) for path in ROUTES), ("GET", "/health"), ("OPTIONS", "/v1/models")):
             status, body = served.call({} if method == "POST" else None, path, method, headers)
             assert (status, body["error"]["type"]) == (403, "permission_error"), headers
     assert served.engine.prompts == []
@@ -37,6 +41,22 @@ def test_an_allowed_origin_passes_the_browsers_check_but_still_needs_the_key(ser
     assert served.chat().choices
 
 
+def test_every_route_but_health_needs_the_key_in_either_header(serve):
+    served = serve(api_key="sesame")
+    for path in (*ROUTES, f"/v1{MESSAGES}", f"{MESSAGES}/count_tokens", f"{RESPONSES}/input_tokens"):
+        body = {"input": "Hello"} if RESPONSES in path else {"messages": [{"role": "user", "content": "Hello"}]}
+        keys = [
+            {},
+            {"x-api-key": "sesam"},
+            {"x-api-key": "sesame"},
+            {"x-api-key": "other", "Authorization": "Bearer sesame"},
+        ]
+        assert [served.call(body, path, headers=key)[0] for key in keys] == [401, 401, 200, 200], path
+    steps = len(served.activities)
+    assert served.call(None, "/health", "GET") == (200, {"status": "ok"})
+    assert [step for step in served.activities[steps:] if step.route] == []
+
+
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "192.0.2.1"])
 def test_any_address_but_loopback_needs_a_key(host):
     with pytest.raises(DraftlightError, match="needs an API key"):
@@ -53,6 +73,8 @@ def test_a_body_over_the_limit_gets_413_however_it_is_sent(serve):
     for status, reply in (
         served.call(body),
         served.call(iter([body])),
+        served.call(body, RESPONSES),
+        served.call(body, f"{MESSAGES}/count_tokens"),
         served.call(b"", headers={"Content-Length": "9999999999"}),
     ):
         assert (status, reply["error"]["message"]) == (413, "The body is over the limit of 8 MiB.")
@@ -76,16 +98,45 @@ def test_a_full_queue_gets_429_and_a_client_that_leaves_frees_its_place(serve):
     assert [prompt[0]["content"] for prompt in served.engine.prompts] == ["Hello", "Hello"]
 
 
-@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [(CHAT, {}), (CHAT, {"stream": True, "n": 3}), (RESPONSES, {"stream": True}), (MESSAGES, {"stream": True})],
+)
 @pytest.mark.parametrize("before", [[Progress("prompt", "Reading")], make_rounds("So far")], ids=["prompt", "reply"])
-def test_a_disconnect_cancels_the_work_and_the_next_request_is_served(serve, stream, before):
+def test_a_disconnect_cancels_the_work_and_the_next_request_is_served(serve, path, body, before):
     gate = Gate()  # Never opened: only a cancellation gets the worker past it.
     served = serve([*before, gate], "Next")
-    connection = served.send({"stream": stream})
+    connection = served.send(body, path)
     assert gate.reached.wait(20)
     connection.close()
     assert served.chat().choices[0].message.content == "Next"
     assert served.states() == ["cancelled", "done"]
+
+
+def test_stopping_one_choice_ends_its_request(serve):
+    gate = Gate()
+    served = serve("First", [gate], "Next")
+    connection = served.send({"n": 5})
+    assert gate.reached.wait(20)
+    served.server.cancel(2)
+    assert receive(connection)[1]["error"]["code"] == "cancelled"
+    assert served.chat().choices[0].message.content == "Next"
+    assert served.states() == ["done", "cancelled", "done"]
+
+
+def test_the_window_gets_its_turn_between_two_choices_and_cannot_mix_two_models(serve):
+    gate = Gate()
+    served = serve([gate])
+    connection = served.send({"n": 2})
+    assert gate.reached.wait(20)
+
+    async def swap():
+        job = served.worker.load(LoadRequest(model="other"))
+        gate.open()
+        await job.result()
+
+    asyncio.run(swap())
+    assert receive(connection)[1]["error"]["code"] == "model_changed"
 
 
 def test_closing_answers_every_request_and_frees_the_port(serve):

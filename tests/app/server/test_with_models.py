@@ -3,20 +3,29 @@
 import asyncio
 import math
 from concurrent.futures import ThreadPoolExecutor
+from typing import Literal
 
 import openai
+import pydantic
 import pytest
 import torch
 
 import draftlight
 from draftlight import Round, Settings
-from support.served import HELLO, Served
+from support.served import HELLO, TOOL, Served
 from support.tiny import CHATML, REAL, build_model, byte_tokenizer, save_model
 
 FORCED = {"draft_max": 4, "draft_p_min": 0}
 
 
-@pytest.fixture(scope="module")
+class Verdict(pydantic.BaseModel):
+    """Even random weights end this one."""
+
+    mood: Literal["glad", "sad"]
+    sure: bool
+
+
+@pytest.fixture
 def served(tiny_target, tiny_draft):
     with Served(draftlight.load, tiny_target, tiny_draft, Settings(temperature=0, max_tokens=8, **FORCED)) as served:
         yield served
@@ -73,6 +82,65 @@ def test_logprobs_are_the_models_own(served):
     assert first.logprob == pytest.approx(expected[first.bytes[0]].item(), abs=0.05)
     spelled = bytes(byte for entry in choice.logprobs.content for byte in entry.bytes)
     assert spelled.decode(errors="replace") == choice.message.content
+
+
+def test_each_choice_equals_the_reply_that_its_seed_gives_alone(served):
+    reply = served.chat(n=3, temperature=2)
+    alone = [served.chat(seed=reply.seed + index, temperature=2).choices[0].message.content for index in range(3)]
+    assert [choice.message.content for choice in reply.choices] == alone
+    assert len(set(alone)) > 1
+
+
+def test_a_bias_picks_a_token_and_a_penalty_keeps_it_from_repeating(served):
+    def text(**fields):
+        return (
+            served.chat(logit_bias={str(ord("a")): 100, str(ord("b")): 100}, max_tokens=40, **fields)
+            .choices[0]
+            .message.content
+        )
+
+    assert set(text()) <= {"a", "b"}
+    assert abs(text(frequency_penalty=2).count("a") - 20) <= 3 < abs(text(frequency_penalty=-2).count("a") - 20)
+    assert served.call({"logit_bias": {"100000": 1}})[1]["error"]["param"] == "logit_bias"
+
+
+def test_every_client_parses_a_reply_that_random_weights_wrote_under_a_schema(served):
+    from langchain_openai import ChatOpenAI
+
+    chat = served.client.chat.completions.parse(model="", messages=HELLO, response_format=Verdict, max_tokens=60)
+    verdict = chat.choices[0].message.parsed
+    assert isinstance(verdict, Verdict) and chat.timings["draft_n_forced"] > 0
+    response = served.client.responses.parse(model="", input=HELLO, text_format=Verdict, max_output_tokens=60)
+    message = served.anthropic.messages.parse(model="", messages=HELLO, output_format=Verdict, max_tokens=60)
+    assert response.output_parsed == message.parsed_output == verdict
+    with openai.DefaultHttpxClient(trust_env=False) as http:
+        model = ChatOpenAI(model="any", base_url=served.server.url, api_key="none", max_tokens=60, http_client=http)
+        assert model.with_structured_output(Verdict).batch(["Hello"] * 3) == [verdict] * 3
+        assert [reply.content for reply in model.batch(["1", "2"])] == [
+            served.chat([{"role": "user", "content": text}], max_tokens=60).choices[0].message.content for text in "12"
+        ]
+
+
+def test_a_last_assistant_message_is_continued_only_where_that_is_asked_for(served):
+    begun = [*HELLO, {"role": "assistant", "content": "One,"}]
+    new_turn, continued = served.chat(begun), served.chat(begun, extra_body={"continue_final_message": True})
+    size = served.chat().usage.prompt_tokens + len("One,")
+    assert new_turn.usage.prompt_tokens > continued.usage.prompt_tokens == size
+    assert served.anthropic.messages.count_tokens(model="", messages=begun).input_tokens == size
+    message = served.anthropic.messages.create(model="", messages=begun, max_tokens=8)
+    assert message.content[0].text == continued.choices[0].message.content
+
+
+def test_a_model_without_tools_takes_an_agents_chat_but_cannot_be_made_to_call(served):
+    call = {"id": "1", "type": "function", "function": {"name": "weather", "arguments": "{}"}}
+    chat = [
+        *HELLO,
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": "1", "content": "Rain"},
+    ]
+    assert any("without them" in notice for notice in served.chat(chat, tools=[TOOL]).notices)
+    status, body = served.call({"tools": [TOOL], "tool_choice": "required", "stream": True})
+    assert (status, body["error"]["param"]) == (400, "tool_choice")
 
 
 def test_tools_and_their_results_reach_the_template(tmp_path):
