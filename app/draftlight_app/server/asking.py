@@ -64,14 +64,23 @@ class Ask:
         known = [tool["function"]["name"] for tool in self.tools]
         if unknown := [name for name in names if name not in known]:
             raise invalid("tool_choice", f"allows {unknown[0][:100]!r}, which is not among the tools.")
-        kept = [index for index, name in enumerate(known) if name in names]
+        self.drop_tools(set(known) - set(names))
+        self.tool_choice = mode
+
+    def drop_tools(self, names: set[str]) -> None:
+        kept = [index for index, tool in enumerate(self.tools) if tool["function"]["name"] not in names]
         key = "tools[{}].function.parameters".format
         self.places |= {key(new): self.places[key(old)] for new, old in enumerate(kept)}
-        self.tools, self.tool_choice = [self.tools[index] for index in kept], mode
+        self.tools = [self.tools[index] for index in kept]
 
     def set_schema(self, schema: Json | None, at: str) -> None:
         """None stands for any object."""
         self.schema, self.places["schema"] = {"type": "object"} if schema is None else schema, at
+
+    @property
+    def agent_notices(self) -> list[str] | None:
+        """For `text_of`. A client that offers tools is taken for an agent."""
+        return self.notices if self.tools else None
 
     @property
     def may_be_constrained(self) -> bool:

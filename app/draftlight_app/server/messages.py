@@ -26,7 +26,7 @@ def kind_of(part: Json, place: str) -> str:
 def text_of(content: Content | None, place: str, notices: list[str] | None = None) -> str:
     """With `notices`, a part that is not text is named there and not refused.
 
-    That is for a tool's result: an agent sends it again with every later request, and could never go on.
+    That is for an agent's chat: it sends the part again with every later request, and could never go on.
     """
     if not isinstance(content, list):
         return content or ""
@@ -47,7 +47,7 @@ def part_text(part: Json, place: str, notices: list[str] | None = None) -> str:
             return f"The tool {name} can be called now."
     if notices is None:
         raise unsupported(place, f"the model reads only text, not {kind}.")
-    notices.append(f"A tool's result holds {kind!a}, which is left out: the model reads only text.")
+    notices.append(f"The chat holds {kind!a}, which is left out: the model reads only text.")
     return f"[{kind} left out: only text can be read]"
 
 

@@ -90,6 +90,32 @@ def test_a_request_shaped_like_claude_codes_needs_no_notice(serve):
     assert chat == [("system", "Be brief.\nBe kind."), ("user", "a\nb"), ("system", "c")]
 
 
+def test_system_messages_change_the_tools_and_can_expire(serve):
+    def change(kind, **tool):
+        return {
+            "type": f"tool_{kind}",
+            "tool": {"type": "tool_definition" if "definition" in tool else "tool_reference", **tool},
+        }
+
+    def reminder(words):
+        return {"role": "system", "content": words, "clear_at": "next_user_message"}
+
+    served = serve()
+    changes = [
+        *(change("removal", name=name) for name in "ab"),
+        change("addition", name="b"),
+        change("addition", definition=WEATHER | {"name": "c", "description": "New"}),
+    ]
+    chat = [*HELLO, reminder("Old"), {"role": "system", "content": changes}, *HELLO, reminder("Fresh")]
+    chat.append({"role": "system", "output_config": {"effort": "low"}})
+    assert served.call({"messages": chat, "tools": [WEATHER | {"name": name} for name in "abc"]}, MESSAGES)[0] == 200
+    offered = [
+        (tool["function"]["name"], tool["function"]["description"]) for tool in served.engine.options[0]["tools"]
+    ]
+    assert offered == [("b", ""), ("c", "New")]
+    assert [message["content"] for message in served.engine.prompts[0]] == ["Hello", "Hello", "Fresh"]
+
+
 def test_options_are_translated_and_a_last_assistant_message_is_continued(serve):
     served = serve()
     create = served.anthropic.messages.create
@@ -149,6 +175,7 @@ def test_errors_have_anthropics_shape(serve):
         ("messages", []), ("messages", [{"role": "tool", "content": ""}]), ("system", picture), ("max_tokens", 0),
         ("messages", [{"role": "user", "content": picture}]), ("messages", [{"role": "user", "content": [{}]}]),
         ("messages", [{"role": "user", "content": [{"type": "tool_result"}]}]), ("tools", [{"name": "f"}]),
+        ("messages", [{"role": "user"}]), ("messages", [{"role": "system", "content": [{"type": "tool_removal"}]}]),
         ("tool_choice", {"type": "tool"}), ("tool_choice", {"type": "any"}), ("thinking", True), ("mcp_servers", [{}]),
     ]:  # fmt: skip
         status, body = served.call({name: value}, MESSAGES)
@@ -170,6 +197,7 @@ def test_what_is_left_out_is_noticed(serve):
         ({"tools": [{"type": "web_search_20250305", "name": "web_search"}]}, "web_search_20250305"),
         ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, "budget_tokens"),
         ({"context_management": {"edits": [{"type": "clear_tool_uses_20250919"}]}}, "context_management"),
+        ({"messages": [{"role": "user", "content": [{"type": "image"}]}], "tools": [WEATHER]}, "image"),
         ({"messages": [*HELLO, hidden, *HELLO]}, "encrypted"),
     ]:
         assert word in served.call(body, MESSAGES)[1]["notices"][0]

@@ -14,6 +14,7 @@ from support.served import TOOL
 WRONG = [None, True, -1, 1.5, "", "\ud83d", [], [[]], [None], {}, {"type": []}, {"\ud83d": 1}]
 TEXT = [{"type": "text", "text": "a"}]
 FUNCTION = {"type": "function", "name": "f", "parameters": {}, "strict": True}
+ADDED = {"type": "tool_definition", "definition": {"name": "g", "input_schema": {}}}
 COMMON = {"stop": ["a"], "logit_bias": {"1": 1}, "stream": True, "chat_template_kwargs": {"enable_thinking": True}}
 BODIES = {
     read_completion: {"prompt": ["a"], "n": 2, "best_of": 2, "logprobs": 1, "stream_options": {"include_usage": True}},
@@ -32,6 +33,8 @@ BODIES = {
             {"type": "reasoning", "summary": TEXT, "content": TEXT},
             {"type": "function_call", "call_id": "1", "name": "f", "namespace": "n", "arguments": "{}"},
             {"type": "custom_tool_call_output", "call_id": "1", "output": TEXT},
+            {"type": "agent_message", "author": "a", "recipient": "b", "content": TEXT},
+            {"type": "configuration_update", "reasoning": {"effort": "low"}},
             {"type": "additional_tools", "tools": [{"type": "custom", "name": "c", "format": {"definition": "d"}}]},
         ],
         "tools": [FUNCTION, {"type": "namespace", "name": "n", "tools": [FUNCTION]}],
@@ -47,6 +50,7 @@ BODIES = {
             {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": TEXT}]},
             {"role": "user", "content": [{"type": "document", "title": "t", "source": {"type": "text", "data": "d"}}]},
+            {"role": "system", "content": [{"type": "tool_addition", "tool": ADDED}], "clear_at": "never"},
         ],
         "tools": [{"type": "custom", "name": "f", "input_schema": {}}],
         "tool_choice": {"type": "tool", "name": "f"},

@@ -105,6 +105,20 @@ def test_a_response_comes_back_as_one_turn_before_its_results(serve):
     ]
 
 
+def test_a_session_goes_on_with_a_sub_agents_mail_a_picture_and_a_search_made_elsewhere(serve):
+    served = serve()
+    items = [
+        {"role": "user", "content": [{"type": "input_image", "image_url": "data:,"}]},
+        {"type": "web_search_call", "status": "completed"},
+        {"type": "configuration_update", "reasoning": {"effort": "none"}},
+        {"type": "agent_message", "author": "/a", "recipient": "/b", "content": [{"type": "input_text", "text": "Go"}]},
+    ]
+    picture, search = served.call(CODEX | {"input": items, "tools": [WEATHER]}, RESPONSES)[1]["notices"]
+    assert "input_image" in picture and "web_search_call" in search
+    _, shown, mail = (message["content"] for message in served.engine.prompts[0])
+    assert ("left out" in shown, mail, served.engine.settings[0].thinking) == (True, "From /a to /b:\nGo", False)
+
+
 def test_the_client_parses_a_stream_and_gets_logprobs(serve):
     class Place(pydantic.BaseModel):
         city: str

@@ -121,6 +121,41 @@ def test_every_client_parses_a_reply_that_random_weights_wrote_under_a_schema(se
         ]
 
 
+def test_every_client_streams_a_forced_call_and_sends_its_result_back(tmp_path):
+    from langchain_core.messages import ToolMessage
+    from langchain_openai import ChatOpenAI
+
+    calls = (
+        '{% for c in m.tool_calls or [] %}<tool_call>{"name": "{{ c.function.name }}", '
+        '"arguments": {{ c.function.arguments | tojson }}}</tool_call>{% endfor %}'
+    )
+    template = "{% for t in tools or [] %}{{ t.function.name }}{% endfor %}" + CHATML.replace(
+        "<|im_end", f"{calls}<|im_end"
+    )
+    model = save_model(tmp_path, tokenizer=byte_tokenizer(template))
+    settings = Settings(temperature=0, max_tokens=120)
+    with Served(draftlight.load, model, None, settings) as served, openai.DefaultHttpxClient(trust_env=False) as http:
+        tool = {"name": "Verdict", "input_schema": Verdict.model_json_schema()}
+        choice = {"type": "any", "disable_parallel_tool_use": True}
+        messages = served.anthropic.messages
+        with messages.stream(model="", messages=HELLO, tools=[tool], tool_choice=choice, max_tokens=120) as stream:
+            (used,) = (reply := stream.get_final_message()).content
+        verdict = Verdict.model_validate(used.input)
+        result = {"role": "user", "content": [{"type": "tool_result", "tool_use_id": used.id, "content": "Noted"}]}
+        chat = [*HELLO, {"role": "assistant", "content": reply.content}, result]
+        size = messages.count_tokens(model="", messages=chat, tools=[tool]).input_tokens
+        for responses in (False, True):
+            model = ChatOpenAI(
+                model="any", base_url=served.server.url, api_key="none", http_client=http, use_responses_api=responses
+            )
+            assert model.with_structured_output(Verdict, method="function_calling").invoke("Hello") == verdict
+            first, *rest = model.bind_tools([Verdict], tool_choice="any", parallel_tool_calls=False).stream("Hello")
+            (call,) = (turn := sum(rest, first)).tool_calls
+            assert call["args"] == used.input
+            after = model.bind_tools([Verdict]).invoke(["Hello", turn, ToolMessage("Noted", tool_call_id=call["id"])])
+            assert after.usage_metadata["input_tokens"] == size
+
+
 def test_a_last_assistant_message_is_continued_only_where_that_is_asked_for(served):
     begun = [*HELLO, {"role": "assistant", "content": "One,"}]
     new_turn, continued = served.chat(begun), served.chat(begun, extra_body={"continue_final_message": True})

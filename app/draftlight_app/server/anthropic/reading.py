@@ -1,14 +1,14 @@
 """Reads a request for a message."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Literal
 
 from msgspec import Struct
 
 from draftlight import validated
 from draftlight_app.server.asking import Ask
-from draftlight_app.server.errors import invalid
+from draftlight_app.server.errors import invalid, unsupported
 from draftlight_app.server.fields import Neutral, listed, take, take_rest
 from draftlight_app.server.messages import Chat, Content, Json, Name, kind_of, part_text, text_of
 
@@ -26,11 +26,13 @@ _NEUTRAL: Neutral = {
 @dataclass(kw_only=True)
 class MessageAsk(Ask):
     hides_thought: bool = False
+    withdrawn_tools: set[str] = field(default_factory=set)
 
 
 class _Message(Struct):
     role: Literal["user", "assistant", "system"]
-    content: Content
+    content: Content | None = None
+    clear_at: Literal["next_user_message", "never"] | None = None
 
 
 class _Thought(Struct):
@@ -81,13 +83,20 @@ class _Output(Struct):
 
 def read_message(fields: Json) -> MessageAsk:
     ask, chat = MessageAsk(), Chat()
-    _take_tools(fields, ask)
+    for index, tool in enumerate(take(fields, "tools", list[Json], list[Json]())):
+        _add_tool(tool, f"tools[{index}]", ask)
     if system := _system(take(fields, "system", Content, "")):
         chat.say("system", system)
     if not (messages := validated(fields.pop("messages", None), list[_Message], "messages")):
         raise invalid("messages", "must be a list of one or more messages.")
+    last_asked = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     for index, message in enumerate(messages):
-        _add_message(message, f"messages[{index}].content", chat, ask)
+        texts = _add_blocks(message, f"messages[{index}].content", chat, ask)
+        cleared = message.clear_at == "next_user_message" and index < last_asked
+        if (texts and not cleared) or message.role == "assistant" or (message.role == "user" and not message.content):
+            chat.say(message.role, "\n".join(texts))
+    ask.drop_tools(ask.withdrawn_tools)
+    _choose_tool(take(fields, "tool_choice", _ToolChoice, _ToolChoice("auto")), ask)
     ask.prompts, ask.continues = [chat.messages], messages[-1].role == "assistant"
     _set_thinking(take(fields, "thinking", _Thinking, _Thinking("disabled")), ask)
     if output := take(fields, "output_config", _Output, _Output()).format:
@@ -110,10 +119,12 @@ def _system(content: Content) -> str:
     return "\n".join(text for text in texts if not (text.startswith(_BILLING) and "\n" not in text))
 
 
-def _add_message(message: _Message, place: str, chat: Chat, ask: Ask) -> None:
-    if isinstance(message.content, str):
-        chat.say(message.role, message.content)
-        return
+def _add_blocks(message: _Message, place: str, chat: Chat, ask: MessageAsk) -> list[str]:
+    """All but the message's texts, which are returned."""
+    if message.content is None and message.role != "system":
+        raise invalid(place, "must be text or a list, but it is missing.")
+    if not isinstance(message.content, list):
+        return [message.content] if message.content else []
     texts = []
     for index, block in enumerate(message.content):
         at = f"{place}[{index}]"
@@ -130,25 +141,39 @@ def _add_message(message: _Message, place: str, chat: Chat, ask: Ask) -> None:
                 result = validated(block, _Result, at)
                 text = text_of(result.content, f"{at}.content", ask.notices)
                 chat.result(result.tool_use_id, f"Error: {text}" if result.is_error else text)
+            case "system", "tool_addition" | "tool_removal":
+                _change_tools(block, at, ask)
             case _:
-                texts.append(part_text(block, at))
-    if texts or message.role == "assistant" or not message.content:
-        chat.say(message.role, "\n".join(texts))
+                texts.append(part_text(block, at, ask.agent_notices))
+    return texts
 
 
-def _take_tools(fields: Json, ask: Ask) -> None:
-    hosted = []
-    for index, item in enumerate(take(fields, "tools", list[Json], list[Json]())):
-        if item.get("type") in (None, "custom"):
-            tool = validated(item, _Tool, f"tools[{index}]")
-            examples = (f"\nExample: {json.dumps(one, ensure_ascii=False)}" for one in tool.input_examples or ())
-            description = (tool.description or "") + "".join(examples)
-            ask.add_tool(tool.name, description, tool.input_schema, tool.strict, f"tools[{index}].input_schema")
-        else:
-            hosted.append(str(item["type"]))
-    if hosted:
-        ask.notices.append(f"Only tools with an input_schema are offered to the model. Left out: {listed(hosted)}.")
-    choice = take(fields, "tool_choice", _ToolChoice, _ToolChoice("auto"))
+def _add_tool(item: Json, place: str, ask: Ask) -> None:
+    if item.get("type") not in (None, "custom"):
+        ask.notices.append(f"The tool {listed([str(item['type'])])} has no input_schema, and is left out.")
+        return
+    tool = validated(item, _Tool, place)
+    examples = (f"\nExample: {json.dumps(one, ensure_ascii=False)}" for one in tool.input_examples or ())
+    description = (tool.description or "") + "".join(examples)
+    ask.add_tool(tool.name, description, tool.input_schema, tool.strict, f"{place}.input_schema")
+
+
+def _change_tools(block: Json, place: str, ask: MessageAsk) -> None:
+    """A template names the tools once, so it gets those that are on offer at the chat's end."""
+    match block["type"], block.get("tool"):
+        case "tool_removal", {"type": "tool_reference", "name": str(name)}:
+            ask.withdrawn_tools.add(name)
+        case "tool_addition", {"type": "tool_reference", "name": str(name)}:
+            ask.withdrawn_tools.discard(name)
+        case "tool_addition", {"type": "tool_definition", "definition": {"name": str(name)} as definition}:
+            ask.withdrawn_tools.discard(name)
+            ask.drop_tools({name})
+            _add_tool(definition, f"{place}.tool.definition", ask)
+        case _:
+            raise unsupported(f"{place}.tool", "it must be a tool_reference, or add a tool_definition.")
+
+
+def _choose_tool(choice: _ToolChoice, ask: Ask) -> None:
     ask.parallel_calls = not choice.disable_parallel_tool_use
     if choice.type == "tool":
         ask.force_tool(validated(choice.name, str, "tool_choice.name"))

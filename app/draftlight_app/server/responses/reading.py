@@ -63,6 +63,12 @@ class _Message(Struct):
     content: Content
 
 
+class _Mail(Struct):
+    author: str
+    recipient: str
+    content: Content
+
+
 class _Reasoning(Struct):
     content: list[Json] | None = None
     summary: list[Json] | None = None
@@ -93,6 +99,7 @@ class _Text(Struct):
 def read_response(fields: Json) -> ResponseAsk:
     ask = ResponseAsk(prompt_field="input", echo={name: fields[name] for name in _ECHOED if name in fields})
     _add_tools(take(fields, "tools", list[Json], []), "tools", ask)
+    take_effort(take(fields, "reasoning", Json, Json()).get("effort"), ask)
     chat = Chat()
     if instructions := take(fields, "instructions", str, ""):
         chat.say("system", instructions)
@@ -105,7 +112,6 @@ def read_response(fields: Json) -> ResponseAsk:
     ask.trim = take(fields, "truncation", Literal["auto", "disabled"], "disabled") == "auto"
     _choose_tool(fields.pop("tool_choice", "auto"), ask)
     _set_text(take(fields, "text", _Text, _Text()), ask)
-    take_effort(take(fields, "reasoning", Json, Json()).get("effort"), ask)
     ask.logprobs = take_alternatives(fields, "top_logprobs") or None
     # All else that can be included belongs to hosted tools, or stands in for a thought that is given in the clear.
     if "message.output_text.logprobs" in take(fields, "include", list[str], list[str]()):
@@ -161,7 +167,13 @@ def _add_item(item: Json, place: str, chat: Chat, ask: ResponseAsk) -> None:
     match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
             message = validated(item, _Message, place)
-            chat.say(message.role, text_of(message.content, f"{place}.content"))
+            chat.say(message.role, text_of(message.content, f"{place}.content", ask.agent_notices))
+        case "agent_message":  # Between Codex and its sub-agents.
+            mail = validated(item, _Mail, place)
+            text = text_of(mail.content, f"{place}.content", ask.notices)
+            chat.say("user", f"From {mail.author} to {mail.recipient}:\n{text}")
+        case "configuration_update":
+            take_effort(validated(item.get("reasoning") or {}, Json, f"{place}.reasoning").get("effort"), ask)
         case "reasoning":
             reasoning = validated(item, _Reasoning, place)
             key = "content" if reasoning.content else "summary"
@@ -181,6 +193,8 @@ def _add_item(item: Json, place: str, chat: Chat, ask: ResponseAsk) -> None:
             _add_tools(validated(item.get("tools"), list[Json], f"{place}.tools"), f"{place}.tools", ask)
         case "item_reference":
             raise unsupported(place, _NOT_STORED)
+        case str(kind) if ask.tools and kind != "compaction_trigger":  # As in a session that began at OpenAI.
+            ask.notices.append(f"An item of the type {listed([kind])} is left out: the model cannot read it.")
         case kind:
             raise unsupported(place, f"the model cannot read an item of the type {str(kind)[:40]}.")
 
