@@ -2,7 +2,7 @@
 
 import torch
 import transformers
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
 
 REAL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 SPECIALS = ["<|endoftext|>", "<|im_start|>", "<|im_end|>"]
@@ -39,6 +39,20 @@ def byte_tokenizer(template=CHATML, specials=SPECIALS, end=SPECIALS[2], words=()
     core.add_special_tokens(list(specials))
     core.add_tokens(list(words))
     return transformers.PreTrainedTokenizerFast(tokenizer_object=core, eos_token=end, chat_template=template)
+
+
+def sentencepiece_tokenizer(metaspace):
+    names = ["<unk>", "▁", "▁▁", *"abdef", "▁a", "de", "def", *(f"<0x{byte:02X}>" for byte in range(256))]
+    merges = [("▁", "▁"), ("▁", "a"), ("d", "e"), ("de", "f")]
+    core = Tokenizer(models.BPE({name: n for n, name in enumerate(names)}, merges, byte_fallback=True))
+    if metaspace:
+        core.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
+        core.decoder = decoders.Sequence([decoders.Metaspace(), decoders.ByteFallback()])
+    else:
+        core.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
+        core.decoder = decoders.Sequence(steps)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=core)
 
 
 def build_model(family="llama", *, seed=0, blur=0.0, **config):

@@ -44,6 +44,11 @@ class ChatFormat:
         return tuple(dict.fromkeys((self.thought or THINK, THINK)))
 
     @property
+    def declining(self) -> tuple[str, ...]:
+        """What ends a prompt that leaves the thought out. In gpt-oss the same text begins every turn."""
+        return tuple(thought.close for thought in self.thoughts if thought is not HARMONY_THOUGHT)
+
+    @property
     def markup(self) -> str:
         """All that the model writes within its turn besides text."""
         return " ".join(part.markup for part in (*self.thoughts, self.calls) if part)

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 from draftlight.chat.calls.format import Tool
@@ -23,6 +23,7 @@ Prompt = str | Sequence[Message]
 
 _LONGEST_TOKEN = 64  # characters; a text beyond this times the context is refused without being encoded
 _PLACE = "zqgoesonqz"
+_NO_CALLS = "The model has no tools, or none whose calls can be read, so its reply is only text."
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,7 @@ class Prompter:
         if tools:
             options["tools"] = guard([_described(tool) for tool in tools], self._guarded["user"])
             if form.calls is None:
-                notices.append(
-                    Notice(
-                        "template",
-                        "The model has no tools, or none whose calls can be read, so it answers without them.",
-                    )
-                )
+                notices.append(Notice("template", _NO_CALLS))
         if thinking is not None and self.can_switch_thinking:
             options["enable_thinking"] = thinking
         chat = [guard(dict(message), self._guarded[message["role"]]) for message in chat[: len(chat) - continuing]]
@@ -144,7 +140,7 @@ class Prompter:
             raise DraftlightError("The model's chat template made an empty prompt. Try another copy of the model.")
 
         thought = next((one for one in form.thoughts if text.rstrip().endswith(one.open)), None)
-        decided = thinking is False or any(text.rstrip().endswith(one.close) for one in form.thoughts)
+        decided = thinking is False or text.rstrip().endswith(form.declining)
         reply = Encoded([], part=Part.THOUGHT if thought else Part.OPENING, continues=False)
         reply = replace(
             reply, thoughts=(thought,) if thought else form.thoughts, may_think=bool(form.thought) and not decided
@@ -159,29 +155,29 @@ class Prompter:
     def _continued(
         self, asking: str, chat: list[Message], last: Message, options: dict[str, Any]
     ) -> tuple[str, Encoded]:
-        """The prompt that ends inside the last message. Its text is the model's own, so its tokens are real."""
+        """The prompt that ends inside the last message. As in any reply, the tokens of turns are only text there."""
         thoughts, said, reasoning = self.format.thoughts, last["content"], last.get("reasoning_content")
+        guarded = partial(guard, tokens=self._guarded["assistant"])
         if reasoning and not said:
             said = f"{thoughts[0].open}{'' if thoughts[0].leads else chr(10)}{reasoning}"
-        unthought = "|".join(
-            rf"{re.escape(one.open)}\s*(?:{re.escape(one.close)})?|{re.escape(one.close)}" for one in thoughts
-        )
         if thought := next((one for one in thoughts if said.lstrip().startswith(one.open)), None):
-            text = re.sub(rf"(?:{unthought})\s*\Z", "", asking) + said
+            pieces = enumerate(any_of((thought.open, thought.close, *thought.leads)).split(said))
+            text = asking
+            for marker in (*self.format.declining, *(one.open for one in thoughts)):  # The message brings its own.
+                text = text.rstrip().removesuffix(marker) if text.rstrip().endswith(marker) else text
+            text += "".join(piece if n % 2 else guarded(piece) for n, piece in pieces)
             _, closed, said = said.partition(thought.close)
             lead = next((lead for lead in thought.leads if said.startswith(lead)), "")
             part = Part.THOUGHT if not closed else Part.ANSWER if said.strip() else Part.OPENING
             begun = said.removeprefix(lead).lstrip("\n")
             return text, Encoded([], part=part, thoughts=(thought,), continues=part is not Part.OPENING, begun=begun)
         # The template knows what stands before an answer, such as an empty thought or the answer's channel.
-        written = self.template.attempt(
-            [*chat, guard({**last, "content": _PLACE}, self._guarded["assistant"])], False, **options
-        )
+        written = self.template.attempt([*chat, guarded({**last, "content": _PLACE})], False, **options)
         before, found, _ = written.partition(_PLACE)
         opened = next((one for one in thoughts if asking.rstrip().endswith(one.open)), None)
         if not found or (asking.startswith(before) and not opened):
             before = asking + (opened.close if opened else "")
-        return before + said, Encoded([], thoughts=thoughts, begun=said)
+        return before + guarded(said), Encoded([], thoughts=thoughts, begun=said)
 
     @cached_property
     def _guarded(self) -> dict[str, re.Pattern[str]]:

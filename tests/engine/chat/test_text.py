@@ -2,26 +2,12 @@ import pytest
 import transformers
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tokenizers import Tokenizer, decoders, models, normalizers, pre_tokenizers
+from tokenizers import Tokenizer, models, pre_tokenizers
 
 from draftlight.chat.text import Part, ReplyText
 from draftlight.chat.vocabulary import Vocabulary
 from support.puppet import fixed, puppet_engine, reciter, run
-from support.tiny import CHATML, byte_tokenizer
-
-
-def sentencepiece(metaspace):
-    names = ["<unk>", "▁", "▁▁", *"abdef", "▁a", "de", "def", *(f"<0x{byte:02X}>" for byte in range(256))]
-    merges = [("▁", "▁"), ("▁", "a"), ("d", "e"), ("de", "f")]
-    core = Tokenizer(models.BPE({name: n for n, name in enumerate(names)}, merges, byte_fallback=True))
-    if metaspace:
-        core.pre_tokenizer = pre_tokenizers.Metaspace(split=False)
-        core.decoder = decoders.Sequence([decoders.Metaspace(), decoders.ByteFallback()])
-    else:
-        core.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
-        steps = [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
-        core.decoder = decoders.Sequence(steps)
-    return transformers.PreTrainedTokenizerFast(tokenizer_object=core)
+from support.tiny import CHATML, byte_tokenizer, sentencepiece_tokenizer
 
 
 def words():
@@ -38,7 +24,9 @@ def stream(tokenizer, ids, *options, **named):
     return spans + text.flush()
 
 
-@pytest.mark.parametrize("tokenizer", [byte_tokenizer(), sentencepiece(False), sentencepiece(True), words()])
+@pytest.mark.parametrize(
+    "tokenizer", [byte_tokenizer(), sentencepiece_tokenizer(False), sentencepiece_tokenizer(True), words()]
+)
 @settings(max_examples=40, deadline=None, derandomize=True)
 @given(st.lists(st.sampled_from(["a", " a", " ", "  ", "\n    def", "b", "🦜", "한", "\ufffd"]), max_size=12))
 def test_the_joined_pieces_equal_one_full_decode(tokenizer, parts):
@@ -47,7 +35,7 @@ def test_the_joined_pieces_equal_one_full_decode(tokenizer, parts):
 
 
 def test_a_reply_to_raw_text_keeps_its_first_space():
-    tokenizer = sentencepiece(False)
+    tokenizer = sentencepiece_tokenizer(False)
     assert "".join(span.text for span in stream(tokenizer, tokenizer.encode("a b"), continues=True)) == " a b"
 
 

@@ -122,7 +122,7 @@ def _argument(tags: Tags, end: str) -> re.Pattern[str]:
         f"(?:{loosely(tags.separator).pattern})?{loosely(tags.before).pattern}",
     )
     return re.compile(
-        rf'{before}(?P<key>[^<>"\n]+?){middle}{left}(?P<value>.*?){right}{after}(?={before}|{loosely(end).pattern})',
+        rf'{before} *(?P<key>[^<>"\n]+?){middle}{left}(?P<value>.*?){right}{after}(?={before}|{loosely(end).pattern})',
         re.DOTALL,
     )
 
