@@ -53,6 +53,7 @@ class Engine:
         cancel: threading.Event | None = None,
         *,
         resume: Sequence[int] = (),
+        resume_shown: int | None = None,
         tools: Sequence[Tool] = (),
         trim: bool = True,
         schema: Mapping[str, Any] | None = None,
@@ -64,6 +65,7 @@ class Engine:
 
         A function in place of settings is called once a round; only its draft settings take effect mid-reply.
         `resume` holds the token ids of a stopped reply, which goes on as it would have if the seed is the same.
+        If it broke off without `Finished`, `resume_shown` counts the characters of thought and answer that it gave.
         With `trim=False`, a chat that does not fit raises `PromptTooLongError` and loses no turns.
         The answer is JSON that fits `schema`. `tool_choice` is "auto", "none", "required" or names a function, as for
         OpenAI; a tool with `"strict": True` is always held to its parameters. `CallReader` finds the calls in the text.
@@ -71,7 +73,7 @@ class Engine:
         """
         output = read_output(schema, tools or (), tool_choice, parallel_calls)
         steer, cancel = _steering(settings), cancel or threading.Event()
-        steps = self._events(prompt, steer, cancel, resume, output, trim, continue_final_message)
+        steps = self._events(prompt, steer, cancel, resume, resume_shown, output, trim, continue_final_message)
         while True:
             with self._turn():
                 event = next(steps, None)
@@ -194,6 +196,7 @@ class Engine:
         steer: Callable[[], Settings],
         cancel: threading.Event,
         resume: Sequence[int],
+        shown: int | None,
         output: Output,
         trim: bool,
         continuing: bool,
@@ -219,6 +222,7 @@ class Engine:
             show_control=bool(output.tools),
             one_call=CallReader(output.tools, self._prompter.format.calls) if watch else None,
         )
+        text.resume(resume, shown)
         sequence = TokenSequence(pair, encoded.ids, resume, text, settings.max_tokens, cancel)
         for event in write_reply(pair, sequence, settings, _after_first(settings, steer), began, constraint):
             if isinstance(event, Round) and (withdrawn := text.withdraw()):

@@ -40,7 +40,8 @@ TEMPLATES = {
         asking="<think>\n",
     ),
     "smollm3": _chatml("", tools=_NAMES + _if("tools", "Answer within <tool_call></tool_call>.")),
-    "gemma4": f"{_NAMES}{_EACH}<|turn>{{{{ m.role }}}}\n{{{{ m.content }}}}{_CALLS}<|tool_call>call:{_NAME}{{{{ '{{' }}}}"
+    "gemma4": f"{_NAMES}{_EACH}<|turn>{{{{ m.role }}}}\n{{{{ m.content }}}}"
+    f"{_CALLS}<|tool_call>call:{_NAME}{{{{ '{{' }}}}"
     f"{_PAIRS}{{{{ k }}}}:{_QUOTED}{_if('not loop.last', ',')}{_DONE}}}<tool_call|>{_DONE}"
     f"{_if('m.tool_calls', '<|tool_response>', '<turn|>')}{_DONE}{_if('add_generation_prompt', '<|turn>model')}"
     "{# <|channel> <channel|> <|think|> #}",

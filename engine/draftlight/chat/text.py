@@ -92,11 +92,13 @@ class ReplyText:
         """The text that was held back, at the end of the reply. The start of a character or of markup is dropped."""
         return self._take(self._showable())
 
-    def resume(self, tokens: Sequence[int]) -> None:
-        """Go on from a stopped reply. What that flushed is held again, since it may yet become a mark."""
-        for position, token in enumerate(tokens):
-            self.push(token, position)
-        self._shown = self._showable()
+    def resume(self, tokens: Sequence[int], shown: int | None = None) -> None:
+        """Go on from a stopped reply. What that flushed is held again, since it may yet become a mark.
+
+        `shown` counts the characters that it gave out. None is for a reply that was flushed.
+        """
+        released = sum(len(span.text) for position, token in enumerate(tokens) for span in self.push(token, position))
+        self._shown = self._showable() if shown is None else min(max(shown - released, 0), self._showable())
 
     def withdraw(self) -> int:
         """How many characters that the stopped reply showed have become part of a mark since the last call."""

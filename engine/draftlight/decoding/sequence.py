@@ -19,10 +19,10 @@ class TokenSequence:
         most: int | None,
         cancel: Event,
     ) -> None:
+        """`text` has already read the tokens of `resume`."""
         self.tokens, self.text, self.cancel = [*prompt, *resume], text, cancel
         self._prompt_size, self._end_ids, self._context = len(prompt), pair.end_ids, pair.target.context
         self._last = len(self.tokens) + (most or math.inf)
-        text.resume(resume)
         self.reason = Reason.STOP if text.stopped else Reason.CONTEXT if len(self.tokens) >= self._context else None
 
     @property

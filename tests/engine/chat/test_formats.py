@@ -248,6 +248,19 @@ def test_a_reply_that_is_resumed_anywhere_equals_the_unbroken_one(name, said):
         assert (trace.thought, trace.text, trace.token_ids) == (whole.thought, whole.text, whole.token_ids)
 
 
+@pytest.mark.parametrize("flushed", [False, True])
+def test_a_reply_that_broke_off_while_text_was_held_back_loses_none(flushed):
+    engine = Speaker("invented").say("<muse>a </mu</muse>b ENd END", HI)
+    for size in range(1, 28):
+        trace = run(engine, fixed(0, stop="END", max_tokens=size), HI) if flushed else Trace()
+        for event in () if flushed else run(engine, fixed(0, stop="END"), HI).rounds[:size]:
+            trace.add(event)
+        shown = len(trace.thought + trace.text)
+        for event in engine.events(HI, fixed(0, stop="END"), resume=trace.token_ids, resume_shown=shown):
+            trace.add(event)
+        assert (trace.thought, trace.text) == ("a </mu", "b ENd ")
+
+
 def test_without_parallel_calls_the_reply_ends_after_the_first():
     engine = Speaker("hermes").say(f"{HERMES}\n{HERMES}", HI, tools=TOOLS)
     assert run(engine, fixed(0), HI, tools=TOOLS, parallel_calls=False).text == HERMES
