@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from draftlight.chat.grammar import Grammar
 from draftlight.chat.markup import TAG
-from draftlight.chat.output import Output, compiling, guidance
+from draftlight.chat.output import MAX_PROPERTIES, Output, compiling, guidance
 from draftlight.chat.prompt import Encoded, Prompter
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.runners.protocol import shared_prefix
@@ -19,6 +19,8 @@ from draftlight.system.validation import InvalidError
 
 _KEPT = 128
 """Masks. A round asks about each node of its tree for the draft, and again for the target."""
+_ROW_ITEMS = 5 * MAX_PROPERTIES
+"""A row of the parser holds four items for each optional property. llguidance's own limit is reached at 500."""
 _LIKELY = (b"a", b"1", b"t", b"f", b'"', b"{", b"[", b",", b"}", b"]")
 """What usually follows forced text in JSON, likeliest first."""
 
@@ -48,13 +50,13 @@ class Guide:
         grammar = Grammar(self._special, output, self._form.calls)
         lark = grammar.of_reply(prompt, self._first_space and not prompt.continues)
         llguidance, place = guidance(), "tools" if output.schema is None else "schema"
-        limits = llguidance.LLParserLimits(verbose_errors=False)
+        limits = llguidance.LLParserLimits(verbose_errors=False, max_items_in_row=_ROW_ITEMS)
         matcher = compiling(llguidance.LLMatcher, self._tokenizer, lark, log_level=0, limits=limits)
         if matcher.is_error():
             raise InvalidError(place, f"cannot be made into a grammar: {_reason(matcher)}")
         if matcher.try_consume_tokens(begun := self._encode((), prompt.begun.encode())) < len(begun):
             raise InvalidError(place, "does not allow an answer that begins like the message to be continued.")
-        constraint = _GrammarConstraint(matcher, self._tokenizer, self._end_ids)
+        constraint = _GrammarConstraint(matcher, self._tokenizer, self._end_ids, place)
         if constraint.allowed(resume) is None:
             raise InvalidError(place, "does not allow the resumed reply: it has ended, or was written without it.")
         return constraint
@@ -78,8 +80,8 @@ def _reason(matcher: Any) -> str:
 class _GrammarConstraint:
     """Moves one parser to whichever reply it is asked about."""
 
-    def __init__(self, matcher: Any, tokenizer: Any, end_ids: frozenset[int]) -> None:
-        self._matcher, self._tokenizer, self._end_ids = matcher, tokenizer, end_ids
+    def __init__(self, matcher: Any, tokenizer: Any, end_ids: frozenset[int], place: str) -> None:
+        self._matcher, self._tokenizer, self._end_ids, self._place = matcher, tokenizer, end_ids, place
         self._read: list[int] = []
         self._answer = lru_cache(_KEPT)(self._compute)
 
@@ -99,7 +101,7 @@ class _GrammarConstraint:
         fits = len(self._read) == len(wanted)
         answer = (np.frombuffer(matcher.compute_bitmask(), np.uint32), self._forced()) if fits else (None, None)
         if matcher.is_error():
-            raise DraftlightError(f"The schema is too complex, or nothing fits it: {_reason(matcher)}")
+            raise InvalidError(self._place, f"is too complex, or nothing fits it: {_reason(matcher)}")
         return answer
 
     def _forced(self) -> int | None:

@@ -207,6 +207,17 @@ def test_what_cannot_be_obeyed_is_refused_by_its_place(options, message):
         check_output(**options)
 
 
+def test_as_many_optional_properties_as_are_allowed_really_work():
+    schema = {"type": "object", "properties": {f"p{n}": {"type": "integer"} for n in range(2000)}}
+    said = '{"p7": 1, "p1999": 2}'
+    assert run(Speaker("llama3").say(said, HI), fixed(4), HI, schema=schema).text == said
+
+
+def test_a_schema_that_cannot_begin_is_refused_before_any_event():
+    with pytest.raises(InvalidError, match="schema is too complex, or nothing fits it"):
+        next(Speaker("llama3").engine.events(HI, schema={"$ref": "#"}))
+
+
 def test_a_long_chain_of_references_does_not_overflow_the_stack():
     chain = {f"a{n}": {"$ref": f"#/$defs/a{n + 1}"} for n in range(6000)} | {"a6000": {"const": 1}}
     assert run(Speaker("llama3").engine, fixed(0), HI, schema={"$defs": chain, "$ref": "#/$defs/a0"}).text == "1"
