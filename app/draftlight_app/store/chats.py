@@ -138,6 +138,11 @@ class Store:
         self._warn("The saved rounds of a reply are damaged, so only its text is left.")
         return None
 
+    def trace_size(self, message_id: int) -> int:
+        """In packed bytes, which is what the time to read it goes by."""
+        query = "SELECT total(length(trace)) FROM chunks WHERE message = ?"
+        return int(self.database.read(lambda connection: connection.execute(query, [message_id]).fetchone()[0]))
+
     def catch_up(self) -> int:
         """Try now to save the replies that could not be saved. Returns how many still cannot."""
         for recorder in self._unsaved().values():

@@ -18,8 +18,8 @@ from draftlight_app.window.state.loader import Loader
 from draftlight_app.worker import Worker
 
 _KEPT_TRACES = 60
-_READ_AT_ONCE = 2000
-"""Characters. The trace of a longer reply is unpacked on a thread."""
+_READ_AT_ONCE = 70_000
+"""Packed bytes: about 400 tokens of chains, and fewer of trees. A larger trace is unpacked on a thread."""
 
 
 def as_sampled(trace: Trace) -> Settings:
@@ -81,10 +81,10 @@ class Replies:
             return None
         if message.has_trace and message.id not in self._traces:
             self._keep(message.id, None)
-            if len(message.content) + len(message.thought) > _READ_AT_ONCE:
-                spawn(self._read(message.id))
-            else:
-                with self._alerts.catching():
+            with self._alerts.catching():
+                if self._store.trace_size(message.id) > _READ_AT_ONCE:
+                    spawn(self._read(message.id))
+                else:
                     self._keep(message.id, self._store.trace(message.id))
         return self._traces.get(message.id)
 

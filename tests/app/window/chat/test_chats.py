@@ -5,7 +5,9 @@ from PySide6.QtGui import QDropEvent, QTextCursor
 from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QApplication
 
+from draftlight import Trace
 from draftlight_app.store import Store
+from draftlight_app.window.state import replies
 from draftlight_app.window.state.chat_list import PAGE
 from draftlight_app.window.state.marks import Place
 from support.qt import until
@@ -108,6 +110,18 @@ async def test_the_list_of_chats_grows_as_it_is_scrolled(app):
     assert len(titles(app)) == PAGE
     app.window.sidebar.list.scrollToBottom()
     await until(lambda: len(titles(app)) == PAGE + 5)
+
+
+async def test_a_large_trace_is_read_after_its_text_shows(app, monkeypatch):
+    with Store.open() as store:
+        recorder = store.begin_reply(store.create_chat().id, None, Trace())
+        recorder.add(make_round(0, ["Hi", " there"], ["Hi", " you"]))
+        message = recorder.close()
+        monkeypatch.setattr(replies, "_READ_AT_ONCE", store.trace_size(message.id) - 1)
+    await app.start()
+    app.window.open_chat(message.chat_id)
+    assert app.shows("Hi there") and not app.shows("you")
+    await until(lambda: app.shows("you"))
 
 
 async def test_a_long_chat_makes_only_the_rows_in_sight_and_scrolls_without_jumps(app):
