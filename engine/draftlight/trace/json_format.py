@@ -266,8 +266,8 @@ def _check_round(round_: Round) -> None:
 
 
 def _written(record: Token | Guess | Round, kind: type[Struct]) -> Json:
-    names = (name for name in kind.__struct_fields__ if name not in _ONLY_IF_SET or getattr(record, name))
-    fields = {_NAMES.get(name, name): getattr(record, name) for name in names}
+    names = zip(kind.__struct_fields__, kind.__struct_encode_fields__, strict=True)
+    fields = {key: value for name, key in names if (value := getattr(record, name)) or name not in _ONLY_IF_SET}
     if isinstance(record, Guess):
         fields |= {"source": record.source.value, "verdict": record.verdict.value}
     if "top" in fields:
