@@ -14,6 +14,9 @@ KEPT = 50
 class Request:
     number: int
     state: State = State.QUEUED
+    route: str = ""
+    part: tuple[int, int] = (1, 1)
+    """Which of a request's choices it is, and how many there are."""
     question: str = ""
     problem: str = ""
     trace: Trace | None = None
@@ -33,7 +36,7 @@ class History:
     def add(self, activity: Activity) -> Request:
         request = self._open.pop(activity.number, None)
         if request is None:
-            request = Request(activity.number)
+            request = Request(activity.number, route=activity.route, part=activity.part)
             self.requests.insert(0, request)
         request.state, request.trace = activity.state, activity.trace or request.trace
         if activity.state is State.QUEUED:

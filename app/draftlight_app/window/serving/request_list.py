@@ -6,9 +6,12 @@ from PySide6.QtWidgets import QHeaderView, QTreeWidget, QTreeWidgetItem
 
 from draftlight_app.server import State
 from draftlight_app.window.kit.theme import theme
+from draftlight_app.window.kit.widgets import tip
 from draftlight_app.window.serving.history import History, Request
 
-_COLUMNS = ("Time", "State", "Request", "Tokens", "Tokens/s", "Accepted")
+_COLUMNS = ("Time", "State", "Route", "Request", "Tokens", "Tokens/s", "Accepted")
+_LONGEST_ROUTE = 24
+"""Characters. A refused request may have asked for any path."""
 
 
 class RequestList(QTreeWidget):
@@ -60,7 +63,11 @@ class RequestList(QTreeWidget):
 
 
 def _fill(item: QTreeWidgetItem, request: Request) -> None:
-    texts = [request.arrived, request.state.capitalize(), " ".join((request.question or request.problem)[:200].split())]
+    route = request.route.rpartition("/v1/")[2].removesuffix("/completions")[:_LONGEST_ROUTE]
+    part = " {}/{}".format(*request.part) if request.part[1] > 1 else ""
+    question = " ".join((request.question or request.problem)[:200].split())
+    texts = [request.arrived, request.state.capitalize(), route + part, question]
+    item.setToolTip(_COLUMNS.index("Route"), tip(request.route[:200]))
     if request.trace is not None:
         figures = request.trace.figures
         speed, rate = figures.tokens_per_second, figures.acceptance_rate

@@ -12,7 +12,7 @@ from draftlight_app.window.state.marks import Place
 from draftlight_app.worker import LoadRequest, Worker
 from support.qt import until
 from support.scripted import Gate, Scripted, make_round
-from support.served import HELLO, receive, send
+from support.served import HELLO, MESSAGES, RESPONSES, receive, send
 
 FIRST, SECOND = make_round(0, ["<b>Hi", " there"], ["<b>Hi", " you"]), make_round(2, [" friend"])
 
@@ -55,7 +55,7 @@ async def switch_on(panel):
 
 def rows(panel):
     table = panel.watching.requests
-    return [[table.topLevelItem(n).text(column) for column in (1, 2, 3, 5)] for n in range(table.topLevelItemCount())]
+    return [[table.topLevelItem(n).text(column) for column in (1, 3, 4, 6)] for n in range(table.topLevelItemCount())]
 
 
 def test_a_request_is_watched_live_with_its_guesses_and_the_inspector(run, port):
@@ -76,14 +76,26 @@ def test_a_request_is_watched_live_with_its_guesses_and_the_inspector(run, port)
         await until(lambda: rows(panel)[0][0] == "Done")
         assert view.reply.toPlainText().endswith(" there friend")
 
-        await in_thread(lambda: receive(send(port, {"n": 2})))
-        await until(lambda: view.note.text().startswith("400: n is not supported"))
+        await in_thread(lambda: receive(send(port, {"n": 0})))
+        await until(lambda: view.note.text().startswith("400: n must be"))
         view.requests.setCurrentItem(view.requests.topLevelItem(1))
         assert (view.reply.trace.text, view.follow.isChecked()) == ("<b>Hi there friend", False)
         view.clear.click()
         assert (rows(panel), view.reply.toPlainText()) == ([], "")
 
     run(test, [FIRST, gate, SECOND])
+
+
+def test_each_route_and_each_choice_has_its_row(run, port):
+    async def test(panel):
+        await switch_on(panel)
+        for request in (({}, RESPONSES), ({"max_tokens": 9}, MESSAGES), ({"n": 2},)):
+            assert (await in_thread(lambda request=request: receive(send(port, *request))))[0] == 200
+        await until(lambda: [row[:2] for row in rows(panel)] == [["Done", "Hello"]] * 4)
+        routes = [panel.watching.requests.topLevelItem(n).text(2) for n in range(4)]
+        assert routes == ["chat 2/2", "chat 1/2", "messages", "responses"]
+
+    run(test, "Hi")
 
 
 def test_a_chat_goes_before_waiting_requests_and_a_request_can_be_stopped(run, port):
