@@ -11,6 +11,7 @@ from pathlib import Path
 os.environ.update(QT_QPA_PLATFORM="offscreen", QT_SCALE_FACTOR="2")
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+from draftlight.system.folders import folder
 from draftlight_app.store import Unsent
 from draftlight_app.window import application
 from draftlight_app.window.kit.theme import theme
@@ -39,6 +40,8 @@ async def main() -> None:
         raise SystemExit("\n".join(alert.text for alert in session.alerts.shown))
     # The inspector shows the side branch that gained the most.
     won = [Place(n, at) for n, r in enumerate(trace.rounds) for at, guess in enumerate(r.guesses) if guess.side]
+    if not won:
+        raise SystemExit("No side branch won, so there is no tree to show. Try again on an idle machine.")
     place = max(won, key=lambda place: len(trace.rounds[place.round].tokens) - place.index)
     window.side.select(session.shown, place)
     await asyncio.sleep(1.5)
@@ -48,5 +51,7 @@ async def main() -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as home:
+        if os.name == "posix" and folder("cache").is_dir():  # Else the kernels and packed weights are made anew.
+            Path(home, "cache").symlink_to(folder("cache").resolve())
         os.environ["DRAFTLIGHT_HOME"] = home
         application.run(main)

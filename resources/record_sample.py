@@ -11,8 +11,10 @@ import draftlight
 
 MODEL, DRAFT = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Explain the water cycle in one short paragraph."
-# Sampled, so that the inspector has a textbook chance to show; a short fixed draft keeps each round easy to follow.
-SETTINGS = draftlight.Settings(temperature=0.7, seed=1, draft_max=4, draft_p_min=0.0, max_tokens=160, top_choices=5)
+# Sampled, so that the inspector has a textbook chance to show; a small fixed tree keeps each round easy to follow.
+SETTINGS = draftlight.Settings(
+    temperature=0.7, seed=1, draft_max=4, draft_width=2, draft_p_min=0.0, max_tokens=200, top_choices=5
+)
 SAMPLE = Path(__file__).parent / "draftlight_resources" / "sample_trace.json"
 
 
@@ -34,6 +36,7 @@ def main() -> None:
     print(trace.text)
     print(f"{figures.tokens} tokens in {figures.rounds} rounds, {figures.tokens_per_second:.1f} tokens a second")
     print(f"{figures.accepted} of {figures.drafted} guesses accepted, estimated speed-up {figures.speedup:.2f}")
+    print(f"{figures.side_wins} of them from side branches, beside {figures.branched} other guesses")
 
 
 if __name__ == "__main__":
