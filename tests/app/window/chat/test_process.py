@@ -4,7 +4,6 @@ import os
 import subprocess
 import sys
 import time
-from pathlib import Path
 
 import pytest
 
@@ -54,7 +53,7 @@ def launch():
     processes = []
 
     def launch(*messages):
-        environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[3])}
+        environment = os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         processes.append(subprocess.Popen([sys.executable, "-c", PROGRAM, *messages], env=environment, **pipes))
         assert processes[-1].stdout.readline().strip() == b"False", "It needs neither torch nor pyqtgraph."
