@@ -135,6 +135,19 @@ def test_a_continued_reply_has_one_trace(store, reply):
     assert [hit.message_id for hit in store.search("two three")] == [message.id]
 
 
+def test_a_continued_thought_gives_back_the_start_of_its_marker(store):
+    recorder = store.begin_reply(store.create_chat().id, None, Trace())
+    recorder.add(make_round(0, ["Hmm", "</th"], ["Hmm"], thought=True))
+    recorder = store.continue_reply(recorder.close().id)
+    recorder.add(make_round(2, [""], withdrawn=4))
+    recorder.add(make_round(3, ["Yes"]))
+    closed = recorder.close()
+    stored, trace = store.message(closed.id), store.trace(closed.id)
+    assert {(closed.thought, closed.content), (stored.thought, stored.content), (trace.thought, trace.text)} == {
+        ("Hmm", "Yes")
+    }
+
+
 def test_a_failed_reply_keeps_its_thought_and_stays_out_of_the_next_prompt(store):
     chat = store.create_chat()
     question = store.add_message(chat.id, None, "Why?", [Attachment("a.txt", "text\n")])

@@ -189,9 +189,11 @@ def _why(round_: Round, tree: RoundTree, number: int) -> str:
         )
     first, instead = tree.guesses[tree.siblings(number)[0]], quoted(round_.tokens[depth].text)
     if guess.side:
+        likelier = settings.temperature == 0 and (guess.draft_probability or 0) > (first.draft_probability or 1)
+        order = " Guesses are ranked by how such guesses have fared, and not by q alone." * likelier
         return (
             f"The first choice, {quoted(first.text)}, was wrong, but the draft also held this guess. A chain would "
-            f"have ended here; the tree added {count(len(round_.tokens) - depth - 1, 'more token')}."
+            f"have ended here; the tree added {count(len(round_.tokens) - depth - 1, 'more token')}.{order}"
         )
     if guess.forced and guess.verdict is Verdict.ACCEPTED:
         return "The reply must follow a schema, which left only one way to go on. No model had to guess it."

@@ -43,6 +43,14 @@ def test_a_round_goes_by_guess_check_and_commit(view):
     assert view.text.toPlainText() == "The cat ran off"
 
 
+def test_text_that_the_reply_takes_back_leaves_the_replay(view):
+    view.set_trace(trace := make_trace([make_round(0, ["Hi", " EN"], ["Hi"])]))
+    view.seek_round(0)
+    trace.add(make_round(2, [""], withdrawn=2))
+    view.refresh()
+    assert view.text.toPlainText() == "Hi "
+
+
 def test_a_tree_gives_nothing_away_before_its_check_and_then_stays_in_place(view):
     view.set_trace(worked_trees())
     view.seek(1)

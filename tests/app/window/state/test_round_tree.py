@@ -4,7 +4,7 @@ from itertools import combinations
 
 import pytest
 
-from draftlight import Verdict
+from draftlight import Settings, Verdict
 from draftlight_app.window.insight.common.tree_layout import TARGET_ROW, Phase, chips_of, step_from
 from draftlight_app.window.state.captions import figures_of, made_by
 from draftlight_app.window.state.marks import Place, legend_of
@@ -83,6 +83,14 @@ def test_each_kind_of_guess_in_a_tree_is_explained(text, verdict, where, words):
     assert facts.verdict == verdict
     assert where in facts.where
     assert re.search(words, facts.explanation)
+
+
+@pytest.mark.parametrize(("temperature", "share", "said"), [(0, 0.9, True), (0, 0.1, False), (0.7, 0.9, False)])
+def test_a_winner_that_was_likelier_than_the_first_choice_is_explained(temperature, share, said):
+    round_ = tree_round(0, ["b", "."], {"a": {}, "b": {}})
+    winner, settings = replace(round_.guesses[0], draft_probability=share), Settings(temperature=temperature)
+    facts = facts_of(make_trace([replace(round_, guesses=(winner,), settings=settings)]), Place(0, 0))
+    assert ("not by q alone" in facts.explanation) == said
 
 
 def test_only_a_first_choice_has_a_textbook_chance():

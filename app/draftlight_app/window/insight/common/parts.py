@@ -153,7 +153,6 @@ def paint_chip(painter: QPainter, area: QRectF, text: str, look: Look, font: QFo
     """A token in a rounded box. As in the transcript, a lost guess is struck out, and its line tells its origin."""
     (ink, fill), mark, ratio = look_colours(look), look.mark, painter.device().devicePixelRatio()
     font = QFont(font)
-    font.setStrikeOut(mark in (Mark.REJECTED, Mark.DISCARDED))
     font.setItalic(mark in (Mark.DISCARDED, Mark.PENDING))
     edge = theme().colours.border if mark in (Mark.TARGET, Mark.DISCARDED) else ink
     style = Qt.PenStyle.DotLine if mark is Mark.PENDING else _EDGES.get(look.origin, Qt.PenStyle.SolidLine)
@@ -163,7 +162,18 @@ def paint_chip(painter: QPainter, area: QRectF, text: str, look: Look, font: QFo
     for inset in (0.5, 2.5)[: 1 + look.side]:  # A side branch that won has a double edge.
         radius = area.height() / 5 - inset + 0.5
         painter.drawRoundedRect(area.adjusted(inset, inset, -inset, -inset), radius, radius)
-    painter.setFont(font)
     painter.setPen(QColor(ink))
-    text = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, area.width() - 2)
-    painter.drawText(area, Qt.AlignmentFlag.AlignCenter, text)
+    metrics = QFontMetricsF(font)
+    text = metrics.elidedText(text, Qt.TextElideMode.ElideRight, area.width() - 2)
+    paint_token(painter, area.adjusted((area.width() - metrics.horizontalAdvance(text)) / 2, 0, 0, 0), text, look, font)
+
+
+def paint_token(painter: QPainter, area: QRectF, text: str, look: Look, font: QFont) -> None:
+    """From the left. A line through the dot of a first space would hide all that tells "·n" from "n"."""
+    rest, font = text.lstrip("·") or text, QFont(font)
+    spaces, flags = text.removesuffix(rest), Qt.AlignmentFlag.AlignVCenter.value | Qt.TextFlag.TextDontClip.value
+    painter.setFont(font)
+    painter.drawText(area, flags, spaces)
+    font.setStrikeOut(look.mark in (Mark.REJECTED, Mark.DISCARDED))
+    painter.setFont(font)
+    painter.drawText(area.translated(QFontMetricsF(font).horizontalAdvance(spaces), 0), flags, rest)

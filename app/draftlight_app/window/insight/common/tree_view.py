@@ -42,6 +42,8 @@ _CHIP, _ROW, _GUTTER, _PADDING, _WIDEST, _NOTES, _EDGE = 1.2, 1.45, 0.9, 0.55, 7
 _TREE_ROWS = 4
 """The room that is kept for a reply with trees. A round that needs more shrinks, and then scrolls."""
 _SMALL, _LEAST_SHARE, _LEAST_POINTS = 0.85, 0.6, 8.0
+_LEAST_TEXT_SIZE = 0.7
+"""Of the size that the user chose: who needs large text would rather scroll."""
 _ARROWS = {Qt.Key.Key_Left: (-1, 0), Qt.Key.Key_Right: (1, 0), Qt.Key.Key_Up: (0, -1), Qt.Key.Key_Down: (0, 1)}
 
 
@@ -197,7 +199,8 @@ class TreeView(QAbstractScrollArea):
         lefts = list(accumulate((width + _GUTTER * metrics.height() for width in widths), initial=names))
         height = self._lines_above(max((chip.row for chip in chips), default=0) + 1) * metrics.height()
         fitting = min((self.width() - 4) / lefts[-1], self.height() / height)
-        share = min(max(fitting, _LEAST_SHARE, _LEAST_POINTS / points), 1)
+        least_points = max(_LEAST_POINTS, _LEAST_TEXT_SIZE * theme().font_size)
+        share = min(max(fitting, _LEAST_SHARE, least_points / points), 1)
         self._font.setPointSizeF(points * share)
         self._line, self._lefts = metrics.height() * share, [left * share for left in lefts]
         room = self.viewport().size()

@@ -5,7 +5,7 @@ from PySide6.QtGui import QColor, QFont, QFontMetricsF, QPainter, QPaintEvent
 from PySide6.QtWidgets import QSizePolicy, QWidget
 
 from draftlight import Choice
-from draftlight_app.window.insight.common.parts import FigureRow, look_colours, paint_chip, paragraph
+from draftlight_app.window.insight.common.parts import FigureRow, look_colours, paint_chip, paint_token, paragraph
 from draftlight_app.window.insight.common.tree_view import TreeView
 from draftlight_app.window.kit.theme import reading_font, theme
 from draftlight_app.window.kit.widgets import IconButton, column, label, row, tip
@@ -66,7 +66,7 @@ class Inspector(QWidget):
     def _fill(self, facts: TokenFacts | None) -> None:
         self.facts = facts
         self.title.show_facts(facts)
-        self.where.setText(f"{facts.where} · id {facts.token_id}" if facts else "")
+        self.where.setText(f"{facts.where} · id\u00a0{facts.token_id}" if facts else "")
         self.explanation.setText(facts.explanation if facts else _HINT)
         self.previous.setEnabled(facts is not None)
         self.next.setEnabled(facts is not None)
@@ -165,7 +165,5 @@ class ChoiceList(QWidget):
                 area.adjust(5, 0, -5, 0)
                 painter.drawText(area, align.AlignVCenter | align.AlignRight, percent(share))
                 room = area.width() - QFontMetricsF(font).horizontalAdvance(percent(share)) - 6
-                font.setStrikeOut(look is not None and look.mark in (Mark.REJECTED, Mark.DISCARDED))
-                painter.setFont(font)
                 text = QFontMetricsF(font).elidedText(text, Qt.TextElideMode.ElideRight, room)
-                painter.drawText(area, align.AlignVCenter, text)
+                paint_token(painter, area, text, look or PLAIN, font)

@@ -31,10 +31,13 @@ class Playback:
         self.steps: list[Step] = []
         self.done = 0
         """Steps taken."""
-        self.shown = self._blank()
+        self.shown, self._withdrawn = self._blank(), source.withdrawn
         self.catch_up()
 
     def catch_up(self) -> None:
+        if self.source.withdrawn != self._withdrawn:  # Rounds that were shown have lost text.
+            self.shown, self._withdrawn = self._blank(), self.source.withdrawn
+            self.seek(self.done)
         for number in range(self.steps[-1].round + 1 if self.steps else 0, len(self.source.rounds)):
             round_ = self.source.rounds[number]
             first = 0 if round_.guesses else 1 if round_.tokens else 2

@@ -104,7 +104,7 @@ class ReplayView(QWidget):
     def refresh(self) -> None:
         """Take in the rounds that a live trace has gained."""
         self.playback.catch_up()
-        self._show_controls()
+        self._show_controls() if self.text.trace is self.playback.shown else self._show()
 
     def set_scale(self, scale: float) -> None:
         if scale != self._scale:

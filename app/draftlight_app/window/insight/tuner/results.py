@@ -32,7 +32,7 @@ class Results(QWidget):
         self.busy.setText(LoadMeter.WARNING)
         self.use_best, self.measure = button("Apply the best"), button("Measure this cell")
         self.measure.setToolTip(tip("Race the selected cell against Auto and plain decoding, on the same prompts."))
-        self.drafters = Table("Drafters. The heat map shows the one that is selected.", ["Drafter", "At best"])
+        self.drafters = Table("Drafters. The heat map shows the one that is selected.", ["Drafter", "Best chain"])
         self.map, self.caption = HeatMap(), paragraph(3, "muted")
         self.map.setToolTip(tip(FIGURES["tuner_speedup"]))
         self.use_best.clicked.connect(lambda: self.tuning and self._choose(self.tuning.best))
