@@ -5,7 +5,7 @@ import contextlib
 import threading
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from draftlight import CancelledError, Drafted, Event, Finished, Progress, Prompt, Round, Settings, Trace
 from draftlight_app.store import Recorder
@@ -44,18 +44,21 @@ class LiveReply:
         worker: Worker,
         prompt: Prompt,
         settings: Callable[[], Settings],
-        resume: Sequence[int],
         recorder: Recorder,
         show: Callable[[], None],
     ) -> None:
-        """Raises what the engine raised."""
+        """Goes on from what `trace` holds. Raises what the engine raised."""
+        # A reply that broke off never released the text that it held back, as a stopped one did.
+        resume, shown = self.trace.token_ids, len(self.trace.thought) + len(self.trace.text)
 
         def work(_emit: Emit, cancel: threading.Event) -> None:
             # Emitting would wake the window's thread, and take the GIL from the decoder, twice a round.
             self._began = time.perf_counter()
             self._inbox.append(_READING)
             try:
-                for event in () if self.stopped else worker.engine.events(prompt, settings, cancel, resume=resume):
+                if self.stopped:
+                    return
+                for event in worker.engine.events(prompt, settings, cancel, resume=resume, resume_shown=shown):
                     if self._first_token is None and isinstance(event, Round):
                         self._first_token = time.perf_counter() - self._began
                     recorder.add(event)

@@ -163,12 +163,7 @@ class Replies:
         try:
             self.changed.emit(live)
             await live.run(
-                self._worker,
-                prompt,
-                lambda: self._drafting.onto(settings),
-                live.trace.token_ids,
-                recorder,
-                lambda: self.grew.emit(live),
+                self._worker, prompt, lambda: self._drafting.onto(settings), recorder, lambda: self.grew.emit(live)
             )
         except Exception as failure:
             error = explain(failure)

@@ -224,3 +224,4 @@ async def test_text_that_a_continued_reply_takes_back_leaves_the_view_and_the_st
     await app.idle()
     store = app.session.store
     assert (store.message(reply.id).content, store.trace(reply.id).text, app.shows("EN")) == ("Hi ", "Hi ", False)
+    assert [options["resume_shown"] for options in app.engine.options] == [0, len("Hi EN")]

@@ -1,6 +1,9 @@
 """The window on the real engine."""
 
+from dataclasses import replace
+
 import draftlight
+from draftlight import Trace
 from draftlight_app.window.state.marks import Mark
 from support.window import labels, marked
 
@@ -34,6 +37,23 @@ async def test_a_continued_reply_equals_one_that_was_never_stopped(app, tiny_tar
     app.do("Regenerate")
     await app.idle()
     assert app.session.shown_trace is not continued and app.session.shown_trace.token_ids == continued.token_ids
+
+
+async def test_a_reply_that_broke_off_gets_the_text_that_was_held_back(app, tiny_target):
+    await app.start(engine=draftlight, load={"model": tiny_target, "runner": "transformers"}, settings=FLAGS)
+    await app.ask("Hello")
+    whole, question = app.session.shown_trace, app.conversation.messages[0]
+    # With a stop string that the whole reply begins, none of its text is released before it ends.
+    settings = replace(whole.settings, stop=(whole.text + "never",))
+    recorder = app.session.store.begin_reply(question.chat_id, question.id, Trace(model=whole.model, settings=settings))
+    for round_ in whole.rounds[:20]:
+        recorder.add(replace(round_, spans=()))
+    broken = recorder.close("It broke.")
+    app.conversation.open(question.chat_id, broken.id)
+    app.conversation.change_settings({"max_tokens": 4})
+    app.do("Continue")
+    await app.idle()
+    assert app.session.store.message(broken.id).content == whole.text != ""
 
 
 async def test_a_full_context_drops_old_turns_and_refuses_one_long_message(app, tiny_target):
