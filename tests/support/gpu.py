@@ -1,24 +1,24 @@
 """Stand-ins that let the CPU test what the CUDA runner does on a GPU."""
 
 import importlib.util
-import os
+import random
+from typing import NamedTuple
 
+import numpy as np
 import pytest
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes, _get_current_dispatch_mode
 from torch.utils._pytree import tree_leaves
 
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.tree import ROOT, Tree
 from draftlight.system import devices
 
 HAS_TRITON = importlib.util.find_spec("triton") is not None
 DEVICE = "cuda" if devices.has_cuda() else "cpu"
 """Where the kernel tests run: on a real GPU if there is one, else in Triton's interpreter."""
-needs_triton = pytest.mark.skipif(
-    not HAS_TRITON or (DEVICE == "cpu" and os.environ.get("TRITON_INTERPRET") != "1"), reason="needs Triton"
-)
 needs_gpu = pytest.mark.skipif(DEVICE == "cpu", reason="needs an NVIDIA GPU")
 
 
@@ -29,6 +29,33 @@ def cuda_runner(path, *, nvrtc=None, triton=None, **options):
 
 def some_tokens(count, seed=0):
     return torch.randint(256, (count,), generator=torch.Generator().manual_seed(seed)).tolist()
+
+
+def random_tree(rng, nodes, vocabulary=range(256)):
+    """From nearly a chain to a single level."""
+    reach = rng.choice([2, 4, 32, 1000])
+    parents = [max(ROOT, node - rng.randint(1, reach)) for node in range(nodes)]
+    return Tree(rng.choices(vocabulary, k=nodes), parents)
+
+
+class Sieve(NamedTuple):
+    """A constraint that allows `count` of the first `size` tokens, others after each reply, and after some all."""
+
+    count: int
+    size: int
+
+    def tokens(self, reply):
+        rng = random.Random(repr(list(reply)))
+        first = rng.randrange(self.size)
+        return None if rng.random() < 0.2 else [(first + 7 * n) % self.size for n in range(self.count)]
+
+    def allowed(self, reply):
+        if (tokens := self.tokens(reply)) is None:
+            return None
+        words = np.zeros(-(-self.size // 32), np.uint32)
+        for token in tokens:
+            words[token // 32] |= 1 << token % 32
+        return words
 
 
 def logits_of(runner, tokens, last):
@@ -63,6 +90,23 @@ class Tape(TorchDispatchMode):
             for kept, fresh in zip(tree_leaves(result), tree_leaves(operation(*arguments, **keywords)), strict=True):
                 if fresh.data_ptr() != kept.data_ptr():
                     kept.copy_(fresh)
+
+
+def taped(launch):
+    """A kernel's launch that a `Tape` records too, with its arguments as they are."""
+
+    def step(*arguments, **keywords):
+        with _disable_current_modes():
+            launch(*arguments, **keywords)
+        return ()
+
+    def record(*arguments, **keywords):
+        if isinstance(tape := _get_current_dispatch_mode(), Tape):
+            tape.steps.append((step, arguments, keywords, step(*arguments, **keywords)))
+        else:
+            launch(*arguments, **keywords)
+
+    return record
 
 
 class NoMixing(TorchDispatchMode):

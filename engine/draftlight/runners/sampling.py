@@ -31,6 +31,7 @@ _LEAST_FLOAT = float(np.finfo(np.float32).min)
 _LUCKY = np.uint64(2**64 - 2**54)  # Below this hash, the noise is below `_USUAL_NOISE`.
 _USUAL_NOISE, _LEAST_NOISE = 6.94, -3.62
 NOT_FINITE = "The model gave scores that are not numbers. Its weights may be damaged: download it again."
+NOTHING_ALLOWED = "The required format allows none of the model's tokens at this point of the reply."
 
 
 class Constraint(Protocol):
@@ -93,6 +94,25 @@ class Rule:
     @property
     def greedy(self) -> bool:
         return self.temperature < GREEDY_BELOW
+
+    @property
+    def penalises(self) -> bool:
+        return bool(self.repetition_penalty != 1 or self.presence_penalty or self.frequency_penalty)
+
+    @property
+    def adjusts(self) -> bool:
+        """There is a step before the temperature."""
+        return self.penalises or bool(self.logit_bias) or self.constraint is not None
+
+    def allowed(self, reply: Sequence[int], vocab_size: int) -> NDArray[np.uint32] | None:
+        """The constraint's mask, with no words past the vocabulary. Tokens past its end are ruled out."""
+        if self.constraint is None or (words := self.constraint.allowed(reply)) is None:
+            return None
+        whole, rest = divmod(min(vocab_size, self.limit or vocab_size), 32)
+        words = words[: whole + bool(rest)]
+        if self.drafting and not (words[:whole].any() or (words[whole:] & 2**rest - 1).any()):
+            return None  # The draft lacks every allowed token. Its guess will be wrong, which is no error.
+        return words
 
 
 class RunnerUp(NamedTuple):
@@ -166,10 +186,10 @@ class HostScores(NamedTuple):
 
 def pick(logits: Floats, rule: Rule, before: Sequence[int], position: int, guesses: Sequence[int] = ()) -> Pick:
     """The token for reply position `position`, which follows the tokens `before`. `pick.cu` computes the same."""
-    logits = _adjust(logits[: rule.limit], rule, before, position)
+    logits = adjusted(logits[: rule.limit], rule, before, position)
     ids, best = _all_ids(len(logits)), int(logits.argmax())
     if not math.isfinite(logits[best]):
-        raise DraftlightError(NOT_FINITE)
+        raise no_pick(rule, float(logits[best]))
     scaled, confidence = logits - logits[best], 0.0
     ranked, scores = [best], [0.0]
     if rule.drafting:
@@ -202,6 +222,10 @@ def pick(logits: Floats, rule: Rule, before: Sequence[int], position: int, guess
     )
 
 
+def no_pick(rule: Rule, best_logit: float) -> DraftlightError:
+    return DraftlightError(NOTHING_ALLOWED if best_logit == -math.inf and rule.constraint else NOT_FINITE)
+
+
 _IDS = np.arange(2**18, dtype=np.int64)
 
 
@@ -209,22 +233,21 @@ def _all_ids(count: int) -> Ids:
     return _IDS[:count] if count <= len(_IDS) else np.arange(count, dtype=np.int64)
 
 
-def _adjust(logits: Floats, rule: Rule, before: Sequence[int], position: int) -> Floats:
-    """The steps before the temperature. The reply is the last `position` tokens of `before`."""
-    counted = rule.presence_penalty or rule.frequency_penalty
-    if not (rule.repetition_penalty != 1 or counted or rule.logit_bias or rule.constraint):
+def adjusted(logits: Floats, rule: Rule, before: Sequence[int], position: int) -> Floats:
+    """The steps before the temperature. The reply is the last `position` tokens of `before`. See also `adjust.cu`."""
+    if not rule.adjusts:
         return logits
-    logits, reply, size = logits.copy(), before[len(before) - position :], len(logits)
+    logits, reply, size = logits.copy(), before[max(0, len(before) - position) :], len(logits)
     if (penalty := np.float32(rule.repetition_penalty)) != 1:
         columns = np.fromiter((token for token in set(before) if token < size), np.int64)
         logits[columns] = np.where(logits[columns] > 0, logits[columns] / penalty, logits[columns] * penalty)
-    if counted:
+    if rule.presence_penalty or rule.frequency_penalty:
         columns, counts = np.unique(np.array([token for token in reply if token < size], np.int64), return_counts=True)
         logits[columns] -= np.float32(rule.presence_penalty) + np.float32(rule.frequency_penalty) * counts.astype("f4")
     for token, bias in rule.logit_bias:
         if token < size:
             logits[token] += np.float32(bias)
-    if rule.constraint and (allowed := rule.constraint.allowed(reply)) is not None:
+    if (allowed := rule.allowed(reply, size)) is not None:
         logits[np.unpackbits(allowed.view(np.uint8), count=size, bitorder="little") == 0] = -np.inf
     return logits
 

@@ -1,3 +1,5 @@
+from collections import Counter
+
 import numpy as np
 import pytest
 import torch
@@ -8,41 +10,83 @@ from scipy.stats import gumbel_r, kstest
 
 from draftlight.runners import sampling
 from draftlight.runners.sampling import Rule, noise, position_key
+from draftlight.system.errors import DraftlightError
+from support.gpu import Sieve
 
 
-def by_transformers(logits, rule, before):
+def by_transformers(logits, rule, before, position):
+    """With the penalties and the bias as OpenAI's API reference defines them."""
+
+    def openai(_, scores):
+        for token, count in Counter(before[::-1][:position]).items():
+            scores[0, token] -= count * rule.frequency_penalty + rule.presence_penalty
+        for token, bias in rule.logit_bias:
+            scores[0, token : token + 1] += bias
+        return scores
+
+    def allowed(*_):
+        return rule.constraint.tokens(before[::-1][:position][::-1]) if rule.constraint else None
+
     steps = [
         transformers.RepetitionPenaltyLogitsProcessor(rule.repetition_penalty),
-        transformers.TemperatureLogitsWarper(rule.temperature),
+        openai,
+        transformers.PrefixConstrainedLogitsProcessor(lambda *_: allowed() or list(range(len(logits))), 1),
+        transformers.TemperatureLogitsWarper(rule.temperature or 1.0),
         transformers.TopKLogitsWarper(rule.top_k or len(logits)),
         transformers.TopPLogitsWarper(rule.top_p),
         transformers.MinPLogitsWarper(rule.min_p),
     ]
     scores = torch.tensor(logits[None], dtype=torch.float64)
-    return transformers.LogitsProcessorList(steps)(torch.tensor([before]), scores)[0].log_softmax(0).numpy()
+    for step in steps[:3] if rule.greedy else steps:
+        scores = step(torch.tensor([before]), scores)
+    return scores[0].log_softmax(0).numpy()
 
 
-@settings(max_examples=150, deadline=None, derandomize=True)
+@settings(max_examples=250, deadline=None, derandomize=True)
 @given(
     spread=st.sampled_from([0.5, 3, 12]),
-    position=st.integers(0, 10**5),
+    position=st.integers(0, 9) | st.integers(0, 10**5),
     seed=st.integers(0, 2**64 - 1),
-    temperature=st.sampled_from([0.2, 0.7, 3.0]),
+    temperature=st.sampled_from([0, 0.2, 0.7, 3.0]),
     top_k=st.sampled_from([0, 1, 40, 10**6]),
     top_p=st.sampled_from([1.0, 0.9, 0.0]),
     min_p=st.sampled_from([0.0, 0.05]),
     repetition_penalty=st.sampled_from([1.0, 1.3]),
+    presence_penalty=st.sampled_from([0, 1.5, -2]),
+    frequency_penalty=st.sampled_from([0, 0.4]),
+    logit_bias=st.sampled_from([(), ((5, 12.0), (77, -100.0), (10**6, 1.0))]),
+    constraint=st.sampled_from([None, *(Sieve(count, 2900) for count in (1, 3, 2000))]),
+    drafting=st.booleans(),
 )
 def test_the_pick_is_the_noisy_argmax_of_what_transformers_would_sample_from(spread, position, **options):
     rng, rule = np.random.default_rng(position), Rule(**options, top_choices=5)
     logits = rng.normal(0, spread, 3000).astype(np.float32)
-    before, guess = [int(logits.argmax()), 5, 5, 77], int(np.argsort(logits)[-2])
-    expected = by_transformers(logits, rule, before)
-    pick = sampling.pick(logits, rule, before, position, [guess])
-    assert pick.token_id == np.argmax(expected + noise(position_key(rule.seed, position), np.arange(3000)))
+    third, second, best = np.argsort(logits)[-3:].tolist()
+    before, guesses = [third, best, 5, second, 5, 77, best, second, second], [second, 5, best]
+    expected = by_transformers(logits, rule, before, position)
+    scores = expected + (0 if rule.greedy else noise(position_key(rule.seed, position), np.arange(3000)))
+    pick = sampling.pick(logits, rule, before, position, guesses)
+    assert pick.token_id == scores.argmax()
     assert pick.logprob == pytest.approx(expected[pick.token_id], abs=1e-3)
-    assert pick.guess_probabilities[0] == pytest.approx(np.exp(expected[guess]), abs=1e-4)
+    assert pick.guess_probabilities == pytest.approx(np.exp(expected[guesses]), abs=1e-4)
     assert [token for token, _ in pick.top_choices] == [n for n in np.argsort(-expected)[:5] if expected[n] > -np.inf]
+
+    # Runners-up that had no chance to win may be left out.
+    listed = [one.token_id for one in pick.runners_up]
+    hopeful = (expected > expected.max() - 10.5) | (rule.greedy & (expected > -np.inf))
+    wanted = [n for n in np.argsort(-scores) if hopeful[n] or n in (pick.token_id, *listed)]
+    assert listed == (wanted[1:8] if rule.drafting else [])
+    for token, logprob, gap in pick.runners_up:
+        assert logprob == pytest.approx(expected[token], abs=1e-3)
+        assert gap == pytest.approx((scores.max() - scores[token]) * (rule.temperature or 1), abs=1e-3)
+
+
+def test_a_mask_that_allows_none_of_a_models_tokens_is_an_error_only_for_the_target():
+    logits, constraint = np.arange(40, dtype=np.float32), Sieve(1, 64)
+    reply = next([token] for token in range(40) if (constraint.tokens([token]) or [0])[0] >= 40)
+    assert sampling.pick(logits, Rule(constraint=constraint, drafting=True), reply, 1).token_id == 39
+    with pytest.raises(DraftlightError, match="format allows none"):
+        sampling.pick(logits, Rule(constraint=constraint), reply, 1)
 
 
 def test_noise_is_gumbel_and_unrelated_between_positions_seeds_and_neighbours():
