@@ -23,10 +23,11 @@ from triton.backends.compiler import GPUTarget
 
 from draftlight.checkpoint.formats import FORMATS
 from draftlight.measure.synthetic.shapes import PAIRS
-from draftlight.runners.cuda.kernels import nvrtc, pick, product
+from draftlight.runners.cuda.kernels import adjust, nvrtc, pick, product
 from draftlight.runners.cuda.kernels.triton_ops import TritonOperations
 from draftlight.runners.cuda.matrices import Dense, Packed
 from draftlight.runners.cuda.network import AttentionLayer
+from draftlight.runners.cuda.request import Request
 
 SHARED_BYTES = 99 * 1024
 CPU = torch.device("cpu")
@@ -74,6 +75,8 @@ def main():
             print(f"product ({kind}, {count} tokens): {describe(cubin, 'product')}", flush=True)
     for name in ("find_peaks", "shortlist", "decide") * ("picks" in args.only):
         print(f"{name}: {describe(nvrtc.compile_source('pick.cu', pick.macros_for(overlap), capability), name)}")
+    if "picks" in args.only:
+        print(f"adjust: {describe(nvrtc.compile_source('adjust.cu', adjust.MACROS, capability), 'adjust')}")
     triton.runtime.driver.set_active(AbsentGpu(capability=args.capability))
     launch, seen, label = triton.JITFunction.run, {}, ""
 
@@ -87,7 +90,7 @@ def main():
             )
 
     triton.JITFunction.run = compile_only
-    mixer = PAIRS["8b"].target.checkpoint("Q8_0").description.layers[0].mixer
+    mixer, request = PAIRS["8b"].target.checkpoint("Q8_0").description.layers[0].mixer, Request(1, CPU)
     for name in (name for name in args.only if name.endswith("float16")):
         dtype, extras = getattr(torch, name), torch.empty(6144) if name == "float16" else None
         ops, layer = (
@@ -96,10 +99,13 @@ def main():
         )
         for count in args.tokens:
             label = f"{name}, {count} tokens"
-            ops.attention(torch.zeros(1, dtype=torch.int64), count, 4160)(torch.empty(count, 6144), layer)
+            ops.attention(request.start, count, 4160)(torch.empty(count, 6144), layer)
             for added in (None, torch.empty(count, 4096)):
                 ops.add_norm(torch.empty(count, 4096), added, torch.empty(4096))
             ops.swiglu(torch.empty(count, 2 * 14336))
+            if count <= 64:
+                label = f"{name}, a tree of {count} tokens"
+                ops.attention(request.start, count, 4160, request.branching)(torch.empty(count, 6144), layer)
     return any(kernel.metadata.shared > SHARED_BYTES for kernel in seen.values())
 
 

@@ -38,6 +38,7 @@ inline unsigned long long __shfl_xor_sync(unsigned, unsigned long long value, in
 inline int min(int a, int b) { return a < b ? a : b; }
 inline int max(int a, int b) { return a > b ? a : b; }
 inline unsigned atomicAdd(unsigned* sum, unsigned more) { return (*sum += more) - more; }
+inline float __fmul_rn(float a, float b) { return a * b; }
 inline float __uint_as_float(unsigned bits) { return __builtin_bit_cast(float, bits); }
 inline unsigned __float_as_uint(float value) { return __builtin_bit_cast(unsigned, value); }
 template <class T> T __ldg(const T* from) { return *from; }

@@ -18,14 +18,15 @@ from draftlight.runners.cuda import setup
 from draftlight.runners.cuda.kernels.pick import DeviceScores, Picker
 from draftlight.runners.cuda.request import Picks, Request
 from draftlight.runners.cuda.runner import CudaRunner
-from draftlight.runners.cuda.selfcheck import RULES, MismatchError, difference, require_same_pick
+from draftlight.runners.cuda.selfcheck import RULES, MismatchError, difference, require_same_pick, some_tree
 from draftlight.runners.protocol import Runner, RunnerOptions
-from draftlight.runners.sampling import HostScores, Rule
+from draftlight.runners.sampling import HostScores, Pick, Rule
 from draftlight.runners.torch_memory import release
 from draftlight.runners.transformers.runner import TransformersRunner
-from draftlight.runners.tree import ROOT, Tree
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.system.errors import NotEnoughMemoryError
 from draftlight.system.sizes import format_size
+from draftlight.trace.settings import MAX_DRAFT
 
 CONTEXT = 1200
 SMALL = {
@@ -62,33 +63,77 @@ def logits(family: str, kind: str, start: Start, options: RunnerOptions) -> str:
         return f"within {worst:.2%} of the CPU ({runner.description})"
 
 
-def equal_bits(kind: str, options: RunnerOptions) -> str:
-    with closing(cuda_runner(SMALL["Llama"].checkpoint(kind), replace(options, context=CONTEXT))) as runner:
+def equal_bits(family: str, kind: str, options: RunnerOptions) -> str:
+    with closing(cuda_runner(SMALL[family].checkpoint(kind), replace(options, context=CONTEXT))) as runner:
         if runner.inexact_width:
             raise MismatchError(f"a pass of {runner.inexact_width} tokens rounds differently from a pass of one")
-    return "a token's logits have the same bits in a pass of any width"
+        if runner.tree_problem:
+            raise MismatchError(runner.tree_problem)
+        # Past 1,024 tokens, a part of attention has a block of the text before one of the tree.
+        for length in (1, 60, 1084, 1150):
+            require_plain_picks(runner, length, random.Random(length))
+    return "a token's logits have the same bits in a pass of any width, and in a tree"
 
 
-def device_scores(rows: torch.Tensor, text: list[int], guesses: list[int], rule: Rule, position: int) -> DeviceScores:
-    """The picking kernels alone, on these logits."""
-    picker, request = Picker(rows.shape[1], rows.device, overlap=False), Request(rows.shape[1], rows.device)
-    request.send([text[-1], *guesses], 0, len(rows), Picks(text, rule, position))
-    picker.pick(request.buffer, rows)
+def random_tree(rng: random.Random, vocab_size: int) -> Tree:
+    parents = [rng.randrange(max(ROOT, node - 5), node) for node in range(MAX_DRAFT)]
+    return Tree(rng.sample(range(vocab_size), MAX_DRAFT), parents)
+
+
+def growing_trees(family: str, kind: str, start: Callable[..., CudaRunner], options: RunnerOptions) -> str:
+    """As a draft, which adds to its tree pass by pass and needs no equal bits."""
+    checkpoint, options = SMALL[family].checkpoint(kind), replace(options, context=CONTEXT, drafting=True)
+    rng, half, worst = random.Random(0), MAX_DRAFT // 2, 0.0
+    with (
+        closing(start(checkpoint, options)) as runner,
+        closing(cuda_runner(checkpoint, replace(options, device="cpu"))) as reference,
+    ):
+        if runner.tree_problem:
+            raise MismatchError(runner.tree_problem)
+        for length in (60, 1084):
+            text, tree = rng.choices(range(runner.vocab_size), k=length), random_tree(rng, runner.vocab_size)
+            runner.score(text, Tree(tree.tokens[:half], tree.parents[:half]), Rule(), 0)
+            runner.score(text, tree, Rule(), 0, half)
+            expected = [torch.tensor(reference.logits(text + tree.path(node), 1)) for node in range(half, MAX_DRAFT)]
+            if not (error := difference(runner.passes.logits[:half].cpu(), torch.cat(expected))) < 0.05:
+                raise MismatchError(f"after {length} tokens, a tree differs from the CPU's chains by {error:.1%}")
+            worst = max(worst, error)
+    return f"within {worst:.2%} of the CPU's chains"
+
+
+def require_plain_picks(runner: Runner, length: int, rng: random.Random) -> None:
+    """A random tree after a text of this length: its nodes, and the token after a branch, against plain passes."""
+    text, rule = rng.choices(range(runner.vocab_size), k=length), Rule(temperature=1, top_choices=20)
+    tree, nodes = random_tree(rng, runner.vocab_size), range(ROOT, MAX_DRAFT)
+
+    def plain(path: list[int]) -> Pick:
+        return runner.score(text + path, NO_GUESSES, rule, len(path)).pick(ROOT)
+
+    runner.read(text[:-1])
+    scores, beyond = runner.score(text, tree, rule, 0), [*tree.path(nodes[-1]), 0]
+    found = [*(scores.pick(node)._replace(guess_probabilities=()) for node in nodes), plain(beyond)]
+    if found != [*(plain(tree.path(node)) for node in nodes), plain(beyond)]:
+        raise MismatchError(f"after {length} tokens, a tree's probabilities are not those of plain passes")
+
+
+def device_scores(picker: Picker, rows: torch.Tensor, tree: Tree, picks: Picks) -> DeviceScores:
+    """The picking kernels alone, on these logits, the last of which are the last node's."""
+    tokens = [picks.text[-1], *tree.tokens][-len(rows) :]
+    picker.adjust_and_pick(Request(rows.shape[1], rows.device), rows.clone(), tokens, len(picks.text), tree, picks)
     rows.cpu()  # Waits for the kernels.
-    return DeviceScores(picker.results, rule)
+    return DeviceScores(picker.results, tree, picks)
 
 
 def sampling(options: RunnerOptions) -> str:
     rows = 4 * torch.randn(6, 128_256, generator=torch.Generator().manual_seed(0))
-    text, guesses, there = [7, 8], rows[:-1].argmax(1).tolist(), rows.to(options.device)
+    best, there = rows.argmax(1).tolist(), rows.to(options.device)
+    text, tree = [best[0], *best[3:]], some_tree(best[:-1])
     with setup.current(there.device):
+        picker = Picker(rows.shape[1], there.device, overlap=False)
         for rule in RULES:
-            ours, host = (
-                device_scores(there, text, guesses, rule, 0),
-                HostScores(rows.numpy(), text, Tree.chain(guesses), rule, 0),
-            )
-            for node in range(ROOT, len(guesses)):
-                require_same_pick(ours.pick(node), host.pick(node))
+            ours = device_scores(picker, there, tree, Picks(text, rule, 2))
+            for node in range(ROOT, len(tree.tokens)):
+                require_same_pick(ours.pick(node), HostScores(rows.numpy(), text, tree, rule, 2).pick(node))
     return f"{len(rows) * len(RULES)} picks equal the CPU's"
 
 
@@ -130,8 +175,12 @@ def tests(on_gpu: bool, nvrtc: bool = True, triton: bool = True) -> dict[str, Te
         f"{family}, {kind}{note}": functools.partial(logits, family, kind, start)
         for family, kind, start, note in (cases if on_gpu else cases[-2:])
     }
+    found["a draft's trees, without kernels"] = functools.partial(growing_trees, "Mistral", "Q8_0", without_kernels)
+    if on_gpu:
+        found["a draft's trees"] = functools.partial(growing_trees, "Qwen3", "Q8_0", usual)
     if on_gpu and nvrtc:
         found["sampling"] = sampling
     if on_gpu and nvrtc and triton:
-        found |= {f"one seed, one text, {kind}": functools.partial(equal_bits, kind) for kind in ("Q8_0", "BF16")}
+        for family, kind in (("Llama", "Q8_0"), ("Llama", "BF16"), ("Qwen3", "Q4_K"), ("Mistral", "Q8_0")):
+            found[f"one seed, one text, {family}, {kind}"] = functools.partial(equal_bits, family, kind)
     return found | ({"out of memory, and unloading": memory} if on_gpu else {})

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from draftlight.checkpoint.description import Attention, Parameter
 from draftlight.runners.cuda.matrices import Projection
+from draftlight.runners.cuda.request import Branching
 from draftlight.runners.cuda.weights import Weights
 from draftlight.runners.forward import run_layers
 
@@ -17,18 +18,17 @@ class AttentionLayer(NamedTuple):
 
     attention: Attention
     cache: Tensor
-    """[2, kv_heads, positions, head_size], written by position, so that a rejected guess needs no undoing."""
+    """[2, kv_heads, positions, head_size], written by slot, so that a rejected guess needs no undoing."""
     rotary: Tensor  # [positions, 2, head_size / 2]
     bias: Tensor | None
     norm: Tensor | None  # [heads + kv_heads, head_size]
 
 
-def attention_layers(weights: Weights, positions: int) -> list[AttentionLayer]:
+def attention_layers(weights: Weights, caches: Sequence[Tensor], positions: int) -> list[AttentionLayer]:
     mixers, vectors = [layer.mixer for layer in weights.description.layers], weights.vectors
     tables = {one: torch.tensor(one.table(positions), device=weights.device) for one in {m.rotary for m in mixers}}
 
-    def layer(mixer: Attention) -> AttentionLayer:
-        cache = torch.zeros(2, mixer.kv_heads, positions, mixer.head_size, dtype=weights.dtype, device=weights.device)
+    def layer(mixer: Attention, cache: Tensor) -> AttentionLayer:
         biases = [vectors[bias] for bias in mixer.biases]
         norms = [
             vectors[one].expand(n, -1) for one, n in zip(mixer.head_norms, (mixer.heads, mixer.kv_heads), strict=False)
@@ -37,7 +37,7 @@ def attention_layers(weights: Weights, positions: int) -> list[AttentionLayer]:
             mixer, cache, tables[mixer.rotary], *(torch.cat(own) if own else None for own in (biases, norms))
         )
 
-    return list(map(layer, mixers))
+    return list(map(layer, mixers, caches))
 
 
 class Products(Protocol):
@@ -63,8 +63,8 @@ class Operations(Protocol):
     def add_norm(self, stream: Tensor, product: Tensor | None, weight: Tensor) -> Tensor:
         """Add a product to the float32 residual stream in place, and give the stream's RMS norm."""
 
-    def attention(self, start: Tensor, count: int, span: int) -> Attend:
-        """For `count` tokens from position `start[0]`, which end within the first `span` positions."""
+    def attention(self, start: Tensor, count: int, span: int, tree: Branching | None = None) -> Attend:
+        """For `count` tokens from slot `start[0]`, which end within the first `span` slots."""
 
     def swiglu(self, product: Tensor) -> Tensor: ...
 
@@ -75,11 +75,11 @@ class Network(NamedTuple):
     products: Products
     ops: Operations
 
-    def forward(self, stream: Tensor, start: Tensor, span: int, logits: Tensor) -> None:
+    def forward(self, stream: Tensor, start: Tensor, span: int, logits: Tensor, tree: Branching | None = None) -> None:
         """Run the embedded tokens in `stream`, which is overwritten. The last ones fill the rows of `logits`."""
         description, steps = (
             self.weights.description,
-            _Steps(self, stream, self.ops.attention(start, len(stream), span)),
+            _Steps(self, stream, self.ops.attention(start, len(stream), span, tree)),
         )
         run_layers(description, steps)
         if len(logits):

@@ -1,76 +1,109 @@
 """All that changes from one pass to the next, in one buffer: a graph reads it there, and one small copy renews it."""
 
-import functools
 import math
 import struct
+from array import array
 from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.protocol import shared_prefix
 from draftlight.runners.sampling import CONFIDENCE_AMONG, Rule
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
+from draftlight.trace.settings import MAX_DRAFT, MAX_WIDTH
 
-_PASS = struct.Struct(f"<q{WIDTHS[-1]}q")
-_PICKS = struct.Struct("<QQd6i4f")
-_SEEN_AT = _PASS.size + _PICKS.size
-"""These make up the `Request` of pick.cu."""
+MOST_ROWS = MAX_DRAFT + 1
+"""That are picked from."""
+_ROWS = WIDTHS[-1]
+_PASS = struct.Struct(f"<q{_ROWS}q")
+_PICKS = struct.Struct("<QQd7i3f")
+_TREE = struct.Struct(f"<q{_ROWS}h{_ROWS}h")
+"""These make up the `Request` of pick.cu. The detours follow."""
+_TREE_AT = _PASS.size + _PICKS.size
+_DETOURS_AT = _TREE_AT + _TREE.size
+_NO_PICKS, _CHAIN, _NO_DETOURS = bytes(_PICKS.size), bytes(_TREE.size), array("h", [0] * _ROWS * MAX_DRAFT)
 
 
 class Picks(NamedTuple):
-    """What to pick from the last rows of a pass, the first of which follows `text`."""
+    """What to pick from a pass whose tree follows `text`: the arguments of `Runner.score`."""
 
     text: list[int]
     rule: Rule
     position: int
+    first: int = ROOT
+
+
+class Branching(NamedTuple):
+    """Where a tree's keys lie. A node's slot is ahead of its position by its lag, which in a chain is 0.
+
+    Lags have 16 bits. If attention loaded bytes, Triton would feed its products in another order, which changes sums.
+    """
+
+    base: Tensor
+    """[1]: the length of the text, and so the slot of node 0."""
+    lags: Tensor  # [rows]
+    detours: Tensor
+    """[rows, MAX_DRAFT]: the lag of the row's ancestor at each position from `base` on, then its own, then zeros."""
 
 
 class Request:
     def __init__(self, vocab_size: int, device: torch.device) -> None:
         self._vocab_size = vocab_size
-        self._bytes = bytearray(_SEEN_AT + -(-vocab_size // 64) * 8)
+        self._bytes = bytearray(_DETOURS_AT + 2 * _ROWS * MAX_DRAFT)
         host = torch.frombuffer(self._bytes, dtype=torch.int64)
         self.buffer = torch.zeros_like(host, device=device)
-        self.start, self.tokens = self.buffer[:1], self.buffer[1 : 1 + WIDTHS[-1]]
-        self._whole, self._without_seen = ((self.buffer[:size], host[:size]) for size in (None, _SEEN_AT // 8))
-        self._seen: list[int] = []
-        self._first_places: dict[int, int] = {}
+        self.start, self.tokens = self.buffer[:1], self.buffer[1 : 1 + _ROWS]
+        tree, detours = self.buffer[_TREE_AT // 8 :], self.buffer[_DETOURS_AT // 8 :]
+        self.branching = Branching(
+            tree[:1], tree[1:].view(torch.int16)[:_ROWS], detours.view(torch.int16).view(_ROWS, MAX_DRAFT)
+        )
+        self._whole, self._for_chains = ((self.buffer[:size], host[:size]) for size in (None, _DETOURS_AT // 8))
 
-    def send(self, tokens: Sequence[int], start: int, last: int = 0, picks: Picks | None = None) -> None:
-        """No real token sees the padding, and a later pass overwrites its keys."""
-        _PASS.pack_into(self._bytes, 0, start, *tokens, *[tokens[-1]] * (WIDTHS[-1] - len(tokens)))
-        text, rule, position = picks or ([], Rule(), 0)
-        top_p, *rest = _numbers(rule, self._vocab_size)
-        rows = (len(tokens) - last, last if picks else 0)
-        _PICKS.pack_into(self._bytes, _PASS.size, rule.seed, position, top_p, *rows, *rest)
-        if penalised := rule.repetition_penalty != 1:
-            self._mark(text)
-        there, here = self._whole if penalised else self._without_seen
+    def send(self, tokens: Sequence[int], start: int, tree: Tree = NO_GUESSES, picks: Picks | None = None) -> bool:
+        """`tokens` go to the slots from `start` on, and end with the tree's last nodes. Tells whether it branches.
+
+        No real token sees the padding, and a later pass overwrites its keys.
+        """
+        _PASS.pack_into(self._bytes, 0, start, *tokens, *[tokens[-1]] * (_ROWS - len(tokens)))
+        node_0 = len(tokens) - len(tree.tokens)  # Its row, which is negative if an earlier pass computed it.
+        if picks is None:
+            self._bytes[_PASS.size : _TREE_AT] = _NO_PICKS
+        else:
+            _, rule, position, first = picks
+            top_p, *rest = _numbers(rule, self._vocab_size)
+            rows = node_0 + first, len(tree.tokens) - first
+            _PICKS.pack_into(self._bytes, _PASS.size, rule.seed, position + first + 1, top_p, *rows, *rest)
+        if branches := len(tree.tokens) > 1 and not tree.is_chain:
+            self._bytes[_TREE_AT:] = _describe(tree, start + node_0, node_0)
+        else:
+            self._bytes[_TREE_AT:_DETOURS_AT] = _CHAIN
+        there, here = self._whole if branches else self._for_chains
         there.copy_(here, non_blocking=True)  # From memory that is not pinned, CUDA takes its copy before it returns.
-
-    def _mark(self, text: list[int]) -> None:
-        """Set the bits of just these tokens. Only the end of a text changes between two passes."""
-        kept = shared_prefix(self._seen, text)
-        for place, token in enumerate(self._seen[kept:], kept):
-            if self._first_places.get(token) == place:
-                del self._first_places[token]
-                self._bytes[_SEEN_AT + token // 8] &= ~(1 << token % 8)
-        for place, token in enumerate(text[kept:], kept):
-            self._first_places.setdefault(token, place)
-            self._bytes[_SEEN_AT + token // 8] |= 1 << token % 8
-        self._seen[kept:] = text[kept:]
+        return branches
 
 
-@functools.lru_cache(maxsize=8)
+def _describe(tree: Tree, base: int, node_0: int) -> bytes:
+    """For each row its lag, how many nodes lie between it and its parent, and its detours."""
+    lineages, lags, skips, detours = {ROOT: array("h")}, [0] * _ROWS, [0] * _ROWS, _NO_DETOURS[:]
+    for node, parent in enumerate(tree.parents):
+        lineage = lineages[node] = lineages[parent][:]
+        lineage.append(node - len(lineage))
+        if (row := node_0 + node) >= 0:
+            lags[row], skips[row] = lineage[-1], node - parent - 1
+            detours[row * MAX_DRAFT : row * MAX_DRAFT + len(lineage)] = lineage
+    return _TREE.pack(base, *lags, *skips) + detours.tobytes()
+
+
 def _numbers(rule: Rule, vocab_size: int) -> tuple[float, ...]:
     limit = vocab_size if rule.limit is None else min(rule.limit, vocab_size)
-    leaders = max(rule.top_choices, CONFIDENCE_AMONG if rule.drafting else 1)
+    leaders, ranks = (max(rule.top_choices, CONFIDENCE_AMONG), MAX_WIDTH) if rule.drafting else (rule.top_choices, 1)
     if rule.greedy:
-        return 1.0, limit, 0, leaders, 1, 1.0, -math.inf, math.inf, rule.repetition_penalty
+        return 1.0, limit, 0, leaders or 1, ranks, 1, 1.0, -math.inf, math.inf
     top_k = rule.top_k if rule.top_k < limit else 0
     least_kept = math.log(rule.min_p) if rule.min_p else -math.inf
     # Together, the tokens below this hold less than the share that top-p cuts off.
     nucleus = math.log((1 - rule.top_p) / limit * 0.999) if rule.top_p < 1 else -math.inf
     least_listed = max(least_kept, nucleus) if not top_k and (rule.min_p or rule.top_p < 1) else math.inf
-    return rule.top_p, limit, top_k, leaders, 0, 1 / rule.temperature, least_kept, least_listed, rule.repetition_penalty
+    return rule.top_p, limit, top_k, leaders or 1, ranks, 0, 1 / rule.temperature, least_kept, least_listed

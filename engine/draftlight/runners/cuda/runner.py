@@ -7,21 +7,23 @@ import torch
 from draftlight.checkpoint.description import Model
 from draftlight.checkpoint.footprint import model_footprint
 from draftlight.checkpoint.formats import FLOAT_KINDS, describe_weights
-from draftlight.runners.cuda import memory, selfcheck, setup
+from draftlight.runners.cuda import memory, selfcheck, setup, tree_check
 from draftlight.runners.cuda.graphs import recorder
-from draftlight.runners.cuda.kernels.pick import MOST_ROWS, DeviceScores
+from draftlight.runners.cuda.kernels.pick import DeviceScores
 from draftlight.runners.cuda.memory import WIDTHS, WORKSPACE
 from draftlight.runners.cuda.passes import Passes
 from draftlight.runners.cuda.request import Picks
 from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
 from draftlight.runners.cuda.weights import load_weights
-from draftlight.runners.protocol import USABLE, MemoryPlan, RunnerOptions, Scores, shared_prefix
+from draftlight.runners.protocol import USABLE, MemoryPlan, RunnerOptions, Scores
 from draftlight.runners.sampling import Floats, HostScores, Rule
+from draftlight.runners.slots import Moves, Slots
 from draftlight.runners.torch_memory import first_line, free_bytes, is_out_of_memory, release, trim
-from draftlight.runners.tree import ROOT, Tree
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError, UnsupportedError, check_cancel
 from draftlight.system.sizes import format_size
 from draftlight.trace.events import Notice, Progress
+from draftlight.trace.settings import MAX_DRAFT
 
 
 class CudaRunner:
@@ -29,7 +31,6 @@ class CudaRunner:
 
     name = "cuda"
     cannot_rewind: str | None = None
-    branches = False
 
     def __init__(
         self, model: Model, options: RunnerOptions, *, nvrtc: bool | None = None, triton: bool | None = None
@@ -41,8 +42,10 @@ class CudaRunner:
         self.fallbacks: list[str] = []
         """The notices that tell of a slower path."""
         self.inexact_width: int | None = None
+        self.branches = False
+        self.tree_problem: str | None = None
         self._footprint = model_footprint(model)
-        self._tokens: list[int] = []
+        self._slots = Slots()
         self._passes: Passes | None = None
         self._plan: MemoryPlan | None = None
         on_gpu = self.device.type == "cuda"
@@ -80,7 +83,8 @@ class CudaRunner:
         trim()
         passes = self._passes = Passes(weights, self.context, TorchProducts(), TorchOperations(epsilon, target.dtype))
         offers = setup.offers(epsilon, target, plan.chunk, nvrtc, triton)
-        self.fallbacks += selfcheck.start(passes, offers, nvrtc, recorder(device), step)
+        record = recorder(device)
+        self.fallbacks += selfcheck.start(passes, offers, nvrtc, record, step)
         self.notices += [Notice("runner", message) for message in self.fallbacks]
         if compares_bits and (width := selfcheck.first_inexact_width(passes)):
             self.inexact_width = width
@@ -88,6 +92,13 @@ class CudaRunner:
                 f"On this GPU a pass of {width} tokens rounds differently from a pass of one, so at a near tie a reply "
                 "with drafting can part from the plain reply of the same seed."
             )
+            self.notices.append(Notice("runner", message))
+            self.tree_problem = "a token's bits change with the width of a pass"
+        else:
+            self.tree_problem = tree_check.start(passes, compares_bits, record if passes.graphs else None, step)
+        self.branches = self.tree_problem is None
+        if self.tree_problem:
+            message = f"{model.name} takes chains of guesses and not trees, which can be slower ({self.tree_problem})."
             self.notices.append(Notice("runner", message))
         stored = [model[matrix] for matrix in model.description.matrices()]
         parts = [
@@ -128,55 +139,65 @@ class CudaRunner:
         return self._passes
 
     def cached(self, tokens: Sequence[int]) -> int:
-        return shared_prefix(self._tokens, tokens)
+        return self._slots.cached(tokens)
 
     def read(self, tokens: Sequence[int]) -> None:
         if self.cached(tokens) < len(tokens):
-            self._advance(tokens, 0)
+            self._advance(self._slots.keep(tokens, len(tokens)), tokens, NO_GUESSES, 0)
 
     def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> Scores:
-        tokens, last, picker = tree.after(text), len(tree.tokens) + 1, self.passes.picker
-        if picker is None or last > MOST_ROWS:
-            return HostScores(self.logits(tokens, last), text, tree, rule, position)
-        self._advance(tokens, last, Picks(text, rule, position))
-        return DeviceScores(picker.results, rule)
+        if not first < (nodes := len(tree.tokens)) <= MAX_DRAFT or not (self.branches or tree.is_chain):
+            raise ValueError(f"Cannot score {tree} from node {first}.")
+        if nodes:
+            tree = Tree(tuple(tree.tokens), tuple(tree.parents))  # The caller may grow its own.
+        picker, picks = self.passes.picker, Picks(text, rule, position, first)
+        logits = self._advance(self._slots.keep_for(text, tree, first), text, tree, nodes - first, picks)
+        if picker is None:
+            return HostScores(logits[first - nodes :].cpu().numpy(), text, tree, rule, position)
+        return DeviceScores(picker.results, tree, picks)
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:
-        return self._advance(tokens, last).cpu().numpy()
+        moves = self._slots.keep(tokens, max(0, len(tokens) - last))
+        return self._advance(moves, tokens, NO_GUESSES, last).cpu().numpy()
 
     def forget(self) -> None:
-        self._tokens = []
+        self._slots = Slots()
 
     def close(self) -> None:
-        self._tokens, self._passes = [], None
+        self._slots, self._passes = Slots(), None
         trim()
 
-    def _advance(self, tokens: Sequence[int], last: int, picks: Picks | None = None) -> torch.Tensor:
+    def _advance(
+        self, moves: Moves, text: Sequence[int], tree: Tree, last: int, picks: Picks | None = None
+    ) -> torch.Tensor:
         """Compute what is not cached, and wait: else progress, Stop and the picks would run ahead of the work."""
-        if not last <= len(tokens) <= self.context:
-            raise ValueError(f"Cannot score {last} of {len(tokens)} tokens in a context of {self.context}.")
-        passes, cached = self.passes, self._tokens
-        del cached[min(self.cached(tokens), len(tokens) - last) :]
-        new = tokens[len(cached) :]
+        passes, slots, size = self.passes, self._slots, len(text) + len(tree.tokens)
+        start = len(slots.text) + len(slots.tree.tokens)
+        new = [*text[len(slots.text) :], *tree.tokens[len(slots.tree.tokens) :]]
+        if moves:  # If anything fails, these keys may not have arrived.
+            del slots.text[moves[0][1] :]
+        if not last <= size <= self.context:
+            raise ValueError(f"Cannot score {last} of {size} tokens in a context of {self.context}.")
         if not 0 <= min(new) <= max(new) < self.vocab_size:  # A failed lookup would spoil the GPU for the process.
             raise ValueError(f"The model has no token {max(new)}.")
         try:
             with setup.current(self.device):
+                if moves:
+                    passes.move(moves)
                 while len(new) > (WIDTHS[-1] if picks else max(self.chunk, last)):
-                    count = min(self.chunk, len(new) - last)
-                    passes.run(new[:count], len(cached), 0)
-                    cached += new[:count]
-                    new = new[count:]
-                if picks:
-                    passes.queue(new, len(cached), last, picks)
-                logits = passes.logits if picks else passes.run(new, len(cached), last)
+                    count = min(self.chunk, len(new) - max(last, len(tree.tokens)))
+                    passes.run(new[:count], start, 0)
+                    new, start = new[count:], start + count
+                    slots.text += text[len(slots.text) : start]
+                logits = passes.queue(new, start, tree, picks) if picks else passes.run(new, start, last)
                 passes.wait()
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             release(error)
             raise self._ran_out() from error
-        cached += new
+        slots.text += text[len(slots.text) :]
+        slots.tree = tree
         return logits
 
     def _ran_out(self) -> NotEnoughMemoryError:

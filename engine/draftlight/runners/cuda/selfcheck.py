@@ -5,23 +5,38 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from draftlight.runners.cuda.graphs import Record, Work
-from draftlight.runners.cuda.kernels.pick import MOST_ROWS, DeviceScores, Picker
+from draftlight.runners.cuda.kernels.pick import DeviceScores, Picker
 from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Operations, Products
-from draftlight.runners.cuda.passes import Passes
-from draftlight.runners.cuda.request import Picks
-from draftlight.runners.sampling import HostScores, Pick, Rule
+from draftlight.runners.cuda.passes import Passes, Shape
+from draftlight.runners.cuda.request import MOST_ROWS, Picks
+from draftlight.runners.sampling import HostScores, Pick, Rule, adjusted
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
 from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import CancelledError, UnsupportedError
+from draftlight.trace.settings import MAX_DRAFT
 
 TOLERANCE = 0.1
 """On `difference`. Rounding to 16 bits gives a few hundredths at most, and a fault about 1."""
 GRAPH_TOLERANCE = 0.02
+
+
+class _Arbitrary:
+    """A constraint whose mask differs with each reply."""
+
+    def allowed(self, reply: Sequence[int]) -> NDArray[np.uint32] | None:
+        return np.full(4000, 0x11111111 << sum(reply) % 4, np.uint32) if len(reply) % 3 else None
+
+    def forced(self, reply: Sequence[int]) -> None:
+        return None
+
+
 RULES = [
     Rule(top_choices=20, drafting=True, repetition_penalty=1.3),
     Rule(seed=2**64 - 1, temperature=0.7, drafting=True),
@@ -29,6 +44,15 @@ RULES = [
     Rule(seed=2, temperature=0.8, top_k=40, top_p=0.9, top_choices=5, drafting=True),
     Rule(seed=3, temperature=1.5, top_p=0.9, limit=100_000, drafting=True),
     Rule(seed=4, temperature=1.0, min_p=0.05, drafting=True),
+    Rule(
+        seed=5,
+        temperature=0.7,
+        presence_penalty=1.5,
+        frequency_penalty=0.3,
+        logit_bias=((1, 9.0), (6, -9.0)),
+        constraint=_Arbitrary(),
+        drafting=True,
+    ),
 ]
 """Between them they reach every branch of the picking kernels."""
 Step = Callable[[str, int, int], None]
@@ -54,28 +78,33 @@ def difference(logits: Tensor, expected: Tensor) -> float:
     return float(((logits - expected).std(1) / expected.std(1).clamp_min(1e-6)).mean())
 
 
-def _require(logits: Tensor, expected: Tensor, what: str, tolerance: float = TOLERANCE) -> None:
+def require_close(logits: Tensor, expected: Tensor, what: str, tolerance: float = TOLERANCE) -> None:
     if not (logits.isfinite().all() and expected.isfinite().all()):
         raise MismatchError("the logits are not numbers")
     if (found := difference(logits, expected)) > tolerance:
         raise MismatchError(f"{what} differ by {found:.0%}")
 
 
-def _tokens(passes: Passes, count: int, salt: int = 0) -> list[int]:
+def some_tokens(passes: Passes, count: int, salt: int = 0) -> list[int]:
     """Low ids, which in most vocabularies are common, well-trained tokens."""
     return [(300 + (37 * index + 101 * salt) % 700) % passes.weights.description.vocab_size for index in range(count)]
 
 
+def some_tree(tokens: Sequence[int]) -> Tree:
+    """Two branches at first, and five after 32 nodes, some ten deep."""
+    return Tree(tokens, [max(ROOT, node - 2 - node // 8) for node in range(len(tokens))])
+
+
 def check_batches(passes: Passes) -> Tensor:
     """Several tokens against one at a time, and against a prompt's path. Gives the logits of all the tokens."""
-    tokens, count = _tokens(passes, WIDTHS[-1] + 1), min(8, passes.context)
-    passes.wipe()
+    tokens, count = some_tokens(passes, WIDTHS[-1] + 1), min(8, passes.context)
+    passes.cache.wipe()
     singly = torch.cat([passes.run([token], start, 1).clone() for start, token in enumerate(tokens[:count])])
-    passes.wipe()
-    _require(passes.run(tokens[:count], 0, count), singly, "several tokens and one at a time")
-    passes.wipe()
+    passes.cache.wipe()
+    require_close(passes.run(tokens[:count], 0, count), singly, "several tokens and one at a time")
+    passes.cache.wipe()
     prompt = passes.run(tokens, 0, len(tokens))
-    _require(prompt[:count], singly, "a prompt and one token at a time")
+    require_close(prompt[:count], singly, "a prompt and one token at a time")
     return prompt
 
 
@@ -84,33 +113,41 @@ def check_kernels(passes: Passes, kernels: Kernels, expected: Tensor, step: Step
     passes.use(kernels.products, kernels.ops)
     for done, width in enumerate(WIDTHS):
         step("Compiling GPU kernels", done, len(WIDTHS))
-        passes.wipe()
-        _require(passes.run(_tokens(passes, width), 0, width), expected[:width], "the kernels and torch")
-    _require(check_batches(passes), expected, "the kernels and torch")
+        passes.cache.wipe()
+        require_close(passes.run(some_tokens(passes, width), 0, width), expected[:width], "the kernels and torch")
+    require_close(check_batches(passes), expected, "the kernels and torch")
 
 
-def check_picks(passes: Passes, tokens: list[int], start: int, last: int, rule: Rule, work: Work | None = None) -> None:
-    """Run a pass, and hold the device's picks against the host's from the same logits."""
-    first = len(tokens) - last + 1
-    text, tree = tokens[:first], Tree.chain(tokens[first:])
-    passes.queue(tokens, start, last, Picks(text, rule, start), work)
+def check_picks(
+    passes: Passes, tokens: list[int], start: int, tree: Tree, rule: Rule, work: Work | None = None
+) -> Tensor:
+    """Run a pass, and hold the device's picks against the host's from the same logits. Gives those logits."""
+    first = max(ROOT, len(tree.tokens) - len(tokens))
+    picks = Picks([*tokens[-2:], *tokens], rule, len(tokens) + 1, first)  # The guesses occur in prompt and reply.
+    found = logits = passes.queue(tokens, start, tree, picks, work).clone()
+    if passes.picker is None:
+        return logits
     passes.wait()
-    if passes.picker is not None:
-        host = HostScores(passes.logits[first - 1 : len(tokens)].cpu().numpy(), text, tree, rule, start)
-        for node in {ROOT, last - 2}:
-            require_same_pick(DeviceScores(passes.picker.results, rule).pick(node), host.pick(node))
+    last = len(tree.tokens) - 1
+    nodes = sorted({first, (first + last) // 2, last})
+    picked = [DeviceScores(passes.picker.results, tree, picks).pick(node) for node in nodes]
+    if rule.adjusts:
+        logits = passes.queue(tokens, start, tree, None, work).clone()
+    host = HostScores(logits.cpu().numpy(), picks.text, tree, rule, picks.position)
+    for node, pick in zip(nodes, picked, strict=True):
+        row, path = node - len(tree.tokens), tree.path(node)
+        expected = adjusted(host.logits[row], rule, picks.text + path, picks.position + len(path))
+        if not np.allclose(found[row].cpu().numpy(), expected, rtol=0, atol=1e-3):
+            raise MismatchError("the penalties, biases or masks are not the CPU's")
+        require_same_pick(pick, host.pick(node))
+    return logits
 
 
 def require_same_pick(found: Pick, expected: Pick) -> None:
     """Rounding may flip a tie of the noise, or move the last of a long tail across top-p's cut."""
 
     def numbers(pick: Pick) -> list[float]:
-        return [
-            math.exp(pick.logprob),
-            sum(pick.guess_probabilities),
-            pick.confidence,
-            *dict(pick.top_choices).values(),
-        ]
+        return [math.exp(pick.logprob), *pick.guess_probabilities, pick.confidence, *dict(pick.top_choices).values()]
 
     if found.token_id != expected.token_id:
         if not expected.margin < 1e-4:
@@ -119,35 +156,42 @@ def require_same_pick(found: Pick, expected: Pick) -> None:
         math.isclose(*pair, rel_tol=0.01, abs_tol=1e-4) for pair in zip(numbers(found), numbers(expected), strict=True)
     ):
         raise MismatchError("the probabilities are not the CPU's")
+    # A runner-up may be the token that crosses that cut, so most of them must agree, not all.
+    ours, theirs = ({one.token_id for one in pick.runners_up} for pick in (found, expected))
+    if len(ours ^ theirs) > 2:
+        raise MismatchError("the runners-up are not the CPU's")
 
 
 def start_picker(passes: Passes, overlap: bool) -> None:
     passes.picker = Picker(passes.weights.description.vocab_size, passes.weights.device, overlap)
     for salt, rule in enumerate(RULES):
-        check_picks(passes, _tokens(passes, 4, salt), 0, 3, rule)
+        tokens = some_tokens(passes, 4, salt)
+        check_picks(passes, tokens, 0, Tree.chain(tokens[2:]), rule)
 
 
-def record_graphs(passes: Passes, record: Record, step: Step) -> None:
-    """Each graph is replayed with other tokens, another position and another rule than it was recorded with."""
-    graphs, shapes, start = {}, passes.shapes(), min(5, passes.context)
-    for done, (width, span) in enumerate(shapes):
-        step("Recording GPU graphs", done, len(shapes))
-        work, tokens = passes.work((width, span)), _tokens(passes, width, salt=done + 1)
-        passes.queue(_tokens(passes, width), 0, work=work)
-        graphs[width, span] = record(work)
-        passes.run(_tokens(passes, start), 0, 0)
-        check_picks(passes, tokens, start, min(width, MOST_ROWS), RULES[done % len(RULES)], graphs[width, span])
-        replayed = passes.logits[:width].clone()
-        passes.queue(tokens, start, work=work)
-        _require(replayed, passes.logits[:width], "a graph and its eager pass", GRAPH_TOLERANCE)
-    passes.graphs = graphs
+def record_graphs(passes: Passes, record: Record, step: Step, branches: bool = False) -> dict[Shape, Work]:
+    """Each graph is replayed with other tokens, another position, tree and rule than it was recorded with."""
+    graphs, shapes, start = {}, passes.shapes(branches), min(5, passes.context)
+    for done, shape in enumerate(shapes):
+        step("Recording GPU graphs for trees" if branches else "Recording GPU graphs", done, len(shapes))
+        width, work = shape[0], passes.work(shape)
+        passes.queue(some_tokens(passes, width), 0, work=work)
+        graphs[shape] = record(work)
+        passes.run(some_tokens(passes, start), 0, 0)
+        tokens = some_tokens(passes, width, salt=done + 1)
+        guesses = tokens[1:][-MAX_DRAFT:]
+        tree = some_tree(guesses or tokens * 2) if branches else Tree.chain(guesses)
+        replayed = check_picks(passes, tokens, start, tree, RULES[done % len(RULES)], graphs[shape])
+        eager = passes.queue(tokens, start, tree, work=work)
+        require_close(replayed, eager, "a graph and its eager pass", GRAPH_TOLERANCE)
+    return graphs
 
 
 def first_inexact_width(passes: Passes) -> int | None:
     """The narrowest pass in which a token's logits have other bits than in a pass of its own."""
     start, count = min(100, passes.context), min(MOST_ROWS, passes.context)  # Past attention's first block of keys.
-    tokens = _tokens(passes, count, salt=1)
-    passes.run(_tokens(passes, start), 0, 0)
+    tokens = some_tokens(passes, count, salt=1)
+    passes.run(some_tokens(passes, start), 0, 0)
     singly = torch.cat([passes.run([token], start + place, 1).clone() for place, token in enumerate(tokens)])
     for size in sorted({min(width, count) for width in WIDTHS[1:]}):
         if not torch.equal(passes.run(tokens[:size], start, size), singly[:size]):
@@ -164,30 +208,31 @@ def start(passes: Passes, offers: Sequence[Kernels], picks: bool, record: Record
     except MismatchError as error:
         raise UnsupportedError(f"The CUDA runner failed its own check: {error}.") from None
     for kernels in offers:
-        if not (failure := _attempt(functools.partial(check_kernels, passes, kernels, expected, step))):
+        if not (failure := attempt(functools.partial(check_kernels, passes, kernels, expected, step))):
             chosen = kernels
             break
         failures.append(failure)
     passes.use(chosen.products, chosen.ops)
-    passes.wipe()
+    passes.cache.wipe()
     if failures:
         told.append(f"The GPU kernels failed their check ({failures[0]}), so a slower path is used: {chosen.name}.")
-    if picks and (failure := _attempt(lambda: start_picker(passes, chosen.overlap))):
+    if picks and (failure := attempt(lambda: start_picker(passes, chosen.overlap))):
         passes.picker = None
         told.append(f"Picking tokens on the GPU failed its check ({failure}), so the CPU picks them, which is slower.")
-    if record is not None and (failure := _attempt(lambda: record_graphs(passes, record, step))):
+    if record is not None and (failure := attempt(lambda: passes.graphs.update(record_graphs(passes, record, step)))):
         told.append(f"CUDA graphs failed their check ({failure}), so passes run without them, which is slower.")
-    passes.wipe()
+    passes.cache.wipe()
     return told
 
 
-def _attempt(check: Callable[[], None]) -> str | None:
+def attempt(check: Callable[[], None], needed: bool = True) -> str | None:
+    """Why it failed, if so. Running out of memory ends the load, unless what is checked is not `needed`."""
     try:
         check()
     except CancelledError:
         raise
     except Exception as error:  # Compilers and drivers raise errors of many kinds.
-        if is_out_of_memory(error):
+        if needed and is_out_of_memory(error):
             raise
         release(error)
         return first_line(error)

@@ -14,6 +14,7 @@ from draftlight.checkpoint.description import Rotary
 from draftlight.runners.cuda.matrices import Dense, Matrix, Projection
 from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Attend, AttentionLayer
+from draftlight.runners.cuda.request import Branching
 
 SMALLEST_SPAN = 1024
 
@@ -63,8 +64,10 @@ class TorchOperations:
         largest = torch.finfo(self._dtype).max
         return (functional.silu(gate) * up).clamp(-largest, largest).to(self._dtype)
 
-    def attention(self, start: Tensor, count: int, span: int) -> Attend:
-        positions = start + torch.arange(count, device=start.device)
+    def attention(self, start: Tensor, count: int, span: int, tree: Branching | None = None) -> Attend:
+        """A tree's keys are added in the order of their slots, so a node's last bits may not be those of a chain."""
+        slots = start + torch.arange(count, device=start.device)
+        positions = slots if tree is None else slots - tree.lags[:count]
         earlier = torch.arange(span, device=start.device)
         turns: dict[Rotary, tuple[Tensor, Tensor]] = {}  # Each is [tokens, 1, head_size].
 
@@ -73,6 +76,8 @@ class TorchOperations:
             unseen = earlier > positions[:, None]
             if window:
                 unseen |= earlier <= positions[:, None] - window
+            if tree is not None:
+                unseen = _by_slot(unseen, earlier, tree)
             return torch.zeros(count, span, dtype=self._dtype, device=start.device).masked_fill_(unseen, -math.inf)
 
         def attend(qkv: Tensor, layer: AttentionLayer) -> Tensor:
@@ -86,13 +91,21 @@ class TorchOperations:
             if layer.norm is not None:
                 turned = functional.rms_norm(turned, (size,), None, self._epsilon) * layer.norm
             turned = torch.addcmul(turned * cosine, turned.roll(size // 2, 2), sine).to(self._dtype)
-            kv_cache[0].index_copy_(1, positions, turned[:, shape.heads :].transpose(0, 1))
-            kv_cache[1].index_copy_(1, positions, heads[:, -shape.kv_heads :].to(self._dtype).transpose(0, 1))
+            kv_cache[0].index_copy_(1, slots, turned[:, shape.heads :].transpose(0, 1))
+            kv_cache[1].index_copy_(1, slots, heads[:, -shape.kv_heads :].to(self._dtype).transpose(0, 1))
             queries = turned[:, : shape.heads].transpose(0, 1).contiguous().unflatten(0, (shape.kv_heads, -1))
             mixed = _attend(queries, kv_cache[0, :, :span], kv_cache[1, :, :span], mask(shape.window))
             return mixed.permute(2, 0, 1, 3).reshape(count, -1).contiguous()
 
         return attend
+
+
+def _by_slot(unseen: Tensor, positions: Tensor, tree: Branching) -> Tensor:
+    """Turns [tokens, positions] into [tokens, slots]."""
+    depths = positions - tree.base
+    detours = tree.detours[: len(unseen)].index_select(1, depths.clamp(0, tree.detours.shape[1] - 1))
+    seen = (~unseen).int()
+    return torch.zeros_like(seen).scatter_add_(1, positions + detours * (depths >= 0), seen) == 0
 
 
 def _attend(queries: Tensor, keys: Tensor, values: Tensor, mask: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ import pytest
 import torch
 
 from draftlight.checkpoint.formats import FORMATS
-from draftlight.runners.cuda.kernels import nvrtc, pick, product
+from draftlight.runners.cuda.kernels import adjust, nvrtc, pick, product
 from draftlight.runners.cuda.matrices import Dense, Packed
-from support.gpu import needs_triton
+from support.gpu import HAS_TRITON
 
 CAPABILITIES = [(8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
 CPU = torch.device("cpu")
@@ -28,6 +28,7 @@ def test_the_cuda_sources_compile(bindings, capability):
     """Each format meets each card, and between them each width."""
     overlap = capability >= (9, 0)
     assert b"decide" in nvrtc.compile_source("pick.cu", pick.macros_for(overlap), capability)
+    assert b"adjust" in nvrtc.compile_source("adjust.cu", adjust.MACROS, capability)
     for turn, matrix in enumerate(MATRICES, CAPABILITIES.index(capability)):
         macros = product.macros_for(matrix, (1, 16, 32, 64)[turn % 4], overlap)
         assert nvrtc.compile_source("product.cu", macros, capability).startswith(b"\x7fELF")
@@ -53,7 +54,7 @@ def test_a_source_that_does_not_compile_gives_the_compilers_words(bindings):
         nvrtc.compile_source("product.cu", (), (8, 6))
 
 
-@needs_triton
+@pytest.mark.skipif(not HAS_TRITON, reason="needs Triton")
 def test_the_triton_kernels_compile_and_a_damaged_one_is_compiled_again(tmp_path, monkeypatch):
     monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path))
     script = Path(__file__).parents[3] / "benchmarks" / "gpu_kernels.py"
@@ -62,7 +63,7 @@ def test_the_triton_kernels_compile_and_a_damaged_one_is_compiled_again(tmp_path
         command = [sys.executable, "-W", "error", script, "--capability", "90", "--tokens", "1", "--only", "float16"]
         result = subprocess.run(command, capture_output=True, text=True, check=False)
         assert result.returncode == 0, result.stderr
-        assert result.stdout.count(" registers, ") == 6
+        assert result.stdout.count(" registers, ") == 8
 
     compile_all()
     (file,) = tmp_path.rglob("swiglu.cubin")

@@ -1,6 +1,8 @@
-"""pick.cu picks what the host picks: on a GPU if there is one, else in the emulator."""
+"""pick.cu and adjust.cu pick what the host picks: on a GPU if there is one, else in the emulator."""
 
+import functools
 import random
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,12 +11,14 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from draftlight.measure.synthetic import checks
-from draftlight.runners.cuda.request import _SEEN_AT, Picks, Request
+from draftlight.runners.cuda.kernels import pick
+from draftlight.runners.cuda.kernels.adjust import Adjuster
+from draftlight.runners.cuda.request import Picks
 from draftlight.runners.protocol import RunnerOptions
-from draftlight.runners.sampling import HostScores, Rule
-from draftlight.runners.tree import ROOT, Tree
+from draftlight.runners.sampling import HostScores, Rule, adjusted
+from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.system.errors import DraftlightError
-from support.gpu import DEVICE
+from support.gpu import DEVICE, Sieve, random_tree
 
 pytestmark = pytest.mark.usefixtures("cuda_kernels")
 RULES = st.builds(
@@ -25,6 +29,10 @@ RULES = st.builds(
     top_p=st.sampled_from([1, 1, 0, 0.5, 0.93]),
     min_p=st.sampled_from([0, 0, 0.001, 0.1, 1]),
     repetition_penalty=st.sampled_from([1, 1, 0.5, 2]),
+    presence_penalty=st.sampled_from([0, 0, 1.5, -2]),
+    frequency_penalty=st.sampled_from([0, 0, 0.3]),
+    logit_bias=st.sampled_from([(), (), ((3, 5.0), (4, -100.0), (10**6, 1.0))]),
+    constraint=st.sampled_from([None, None, None, Sieve(1, 8), Sieve(3, 8), Sieve(1000, 1990)]),
     top_choices=st.sampled_from([0, 20]),
     drafting=st.booleans(),
     limit=st.sampled_from([None, 1500, 10**6]),
@@ -34,48 +42,61 @@ RULES = st.builds(
 def assert_same(found, expected):
     assert found.token_id == expected.token_id
     assert found.logprob == pytest.approx(expected.logprob, abs=1e-4)
-    assert sum(found.guess_probabilities) == pytest.approx(sum(expected.guess_probabilities), rel=1e-3, abs=1e-30)
+    assert found.guess_probabilities == pytest.approx(expected.guess_probabilities, rel=1e-3, abs=1e-30)
     assert dict(found.top_choices) == pytest.approx(dict(expected.top_choices), rel=1e-3, abs=1e-30)
     assert [token for token, _ in found.top_choices] == [token for token, _ in expected.top_choices]
     assert found.confidence == pytest.approx(expected.confidence, rel=1e-4)
-    assert not expected.confidence or found.margin == pytest.approx(expected.margin, rel=1e-4, abs=1e-3)
+    assert [one.token_id for one in found.runners_up] == [one.token_id for one in expected.runners_up]
+    assert np.array(found.runners_up) == pytest.approx(np.array(expected.runners_up), rel=1e-4, abs=1e-3)
 
 
-def rows_and_tokens(seed, width, spread, rows=4):
-    rng = np.random.default_rng(seed)
-    logits = (spread * rng.standard_normal((rows, width))).astype(np.float32)
-    guesses = [int(rng.choice([row.argmax(), rng.integers(width)])) for row in logits[:-1]]
-    return logits, [int(logits[1].argmax()), 3, *guesses]
+@functools.cache
+def picker(width):
+    return pick.Picker(width, torch.device(DEVICE), overlap=False)
 
 
-def on_device(logits, tokens, rule, position=0):
-    return checks.device_scores(torch.tensor(logits, device=DEVICE), tokens[:2], tokens[2:], rule, position)
+def on_device(logits, tree, *picks):
+    return checks.device_scores(picker(logits.shape[1]), torch.tensor(logits, device=DEVICE), tree, Picks(*picks))
 
 
-@settings(max_examples=250, deadline=None, derandomize=True, database=None)
+@settings(max_examples=200, deadline=None, derandomize=True, database=None)
 @given(RULES, st.integers(0, 999), st.sampled_from([8, 256, 2000, 2000]), st.sampled_from([0.1, 2, 6]), st.booleans())
 @example(Rule(temperature=1e-5, top_p=0.5, top_choices=20), 0, 2000, 0.1, True)
-def test_every_row_of_a_pass_gets_the_pick_of_the_host(rule, seed, width, spread, ties):
-    logits, tokens = rows_and_tokens(seed, width, spread)
+def test_every_node_of_a_tree_gets_the_pick_of_the_host(rule, seed, width, spread, ties):
+    rng, logits = random.Random(seed), np.random.default_rng(seed).normal(0, spread, (3, width)).astype(np.float32)
     logits = np.round(logits * 4) / 4 if ties else logits
-    ours, host = (
-        on_device(logits, tokens, rule, seed),
-        HostScores(logits, tokens[:2], Tree.chain(tokens[2:]), rule, seed),
-    )
-    for node in range(ROOT, 3):
+    likely = [3, rng.randrange(width), *logits.argmax(1).tolist()]
+    text, tree = rng.choices(likely, k=4), random_tree(rng, rng.choice([2, 2, 3, 9, 32]), likely)
+    first, position = len(tree.tokens) - 3, rng.choice([0, 2, seed])
+    ours, host = on_device(logits, tree, text, rule, position, first), HostScores(logits, text, tree, rule, position)
+    for node in range(first, len(tree.tokens)):
         assert_same(ours.pick(node), host.pick(node))
 
 
 def test_a_vocabulary_of_real_size_gets_the_picks_of_the_host():
-    assert checks.sampling(RunnerOptions(context=1, device=DEVICE)) == "36 picks equal the CPU's"
+    assert checks.sampling(RunnerOptions(context=1, device=DEVICE)) == "42 picks equal the CPU's"
+
+
+def test_runners_up_that_all_fall_to_one_thread_are_found():
+    logits = np.full((1, 8192 * 30), -100, np.float32)
+    logits[0, 5::8192] = 0
+    logits[0, 32:400:32] = 0.01  # In other slices, so that the tokens above are not leaders.
+    for seed in range(2):
+        rule = Rule(seed=seed, temperature=1, drafting=True)
+        expected = HostScores(logits, [1], NO_GUESSES, rule, 0).pick(ROOT)
+        assert sum(one.token_id % 32 == 5 for one in expected.runners_up) > 3
+        assert_same(on_device(logits, NO_GUESSES, [1], rule, 0).pick(ROOT), expected)
 
 
 def test_a_rows_pick_has_the_same_bits_wherever_it_stands_in_a_pass():
-    logits, tokens = rows_and_tokens(0, 5000, 2, rows=33)
-    rule = Rule(seed=5, temperature=1.1, top_p=0.9, top_choices=20, drafting=True)
-    together = on_device(logits, tokens, rule, 7).pick(31)
+    logits, tree = np.random.default_rng(0).normal(0, 2, (33, 500)).astype(np.float32), Tree(range(32), [ROOT] * 32)
+    rule = Rule(seed=5, temperature=1.1, top_p=0.9, top_choices=20, drafting=True, frequency_penalty=0.7)
+    scores = on_device(logits, tree, [7, 31], rule, 1)
+    together = scores.pick(31)
+    assert_same(scores.pick(ROOT), HostScores(logits, [7, 31], tree, rule, 1).pick(ROOT))
     for _ in range(2):  # The emulator's order of threads turns round with every launch.
-        assert on_device(logits[32:], tokens[:2], rule, 39).pick(ROOT) == together
+        assert on_device(logits[32:], NO_GUESSES, [7, 31, 31], rule, 2).pick(ROOT) == together
+        on_device(logits[32:], NO_GUESSES, [7], Rule(), 0)
 
 
 @pytest.mark.parametrize("bad", [np.nan, -np.nan, np.inf])
@@ -83,13 +104,30 @@ def test_logits_that_are_not_numbers_are_an_error(bad):
     logits = np.zeros((1, 1000), np.float32)
     logits[0, 700] = bad
     with pytest.raises(DraftlightError, match="not numbers"):
-        on_device(logits, [1, 2], Rule(temperature=1)).pick(ROOT)
+        on_device(logits, NO_GUESSES, [1, 2], Rule(temperature=1), 0).pick(ROOT)
 
 
-def test_the_penalty_follows_a_text_that_grows_and_is_cut_back():
-    request, rng, text = Request(100, torch.device("cpu")), random.Random(0), []
-    for _ in range(200):
-        text = text[: rng.choice([len(text), rng.randint(0, len(text))])] + rng.choices(range(100), k=rng.randint(1, 9))
-        request.send([1], 0, 1, Picks(text, Rule(repetition_penalty=2), 0))
-        bits = np.unpackbits(request.buffer.numpy().view(np.uint8)[_SEEN_AT:], bitorder="little")
-        assert set(np.flatnonzero(bits)) == set(text)
+def test_a_mask_that_allows_no_token_is_an_error_that_says_so():
+    with pytest.raises(DraftlightError, match="format allows none"):
+        on_device(np.zeros((1, 8), np.float32), NO_GUESSES, [1], Rule(constraint=Sieve(0, 8)), 1).pick(ROOT)
+
+
+def test_penalties_have_the_hosts_bits_while_texts_grow_are_cut_back_and_change_their_rule():
+    adjuster, rng, rule = Adjuster(100, torch.device(DEVICE)), random.Random(0), Rule(frequency_penalty=0.3)
+    changes = {
+        "repetition_penalty": [1, 1.3],
+        "presence_penalty": [0, 1.1],
+        "frequency_penalty": [0, 0.3],
+        "logit_bias": [(), ((1, 0.1),), ((1, 0.2), (99, -3.0))],
+    }
+    row, text, prompt = np.random.default_rng(0).normal(0, 3, 100).astype(np.float32), [], 0
+    for _ in range(150):
+        kept = rng.choice([len(text), max(0, len(text) - 3), rng.randint(0, len(text))])
+        text = text[:kept] + rng.choices(range(0, 100, 3), k=rng.randint(1, 9))
+        if rng.random() < 0.3:
+            name = rng.choice(list(changes))
+            rule = replace(rule, **{name: rng.choice(changes[name])})
+        prompt = rng.randint(0, len(text)) if prompt > len(text) or rng.random() < 0.1 else prompt
+        tree, logits = Tree.chain(rng.choices(range(100), k=3)), torch.tensor(row[None], device=DEVICE)
+        adjuster.adjust(logits, tree, Picks(text, rule, len(text) - prompt, 2))
+        assert (logits[0].cpu().numpy() == adjusted(row, rule, text + tree.tokens, len(text) + 3 - prompt)).all()

@@ -35,14 +35,14 @@ def assert_works(ours, tolerance=2e-4):
 
 
 class NotCausal(TorchOperations):
-    def attention(self, start, count, span):
-        attend = super().attention(start, count, span)
+    def attention(self, *arguments):
+        attend = super().attention(*arguments)
         return lambda *arguments: attend(*arguments).flip(0)
 
 
 class Poisonous(TorchOperations):
-    def attention(self, start, count, span):
-        attend = super().attention(start, count, span)
+    def attention(self, *arguments):
+        attend = super().attention(*arguments)
         return lambda qkv, layer: attend(qkv, layer._replace(cache=layer.cache.fill_(torch.nan)))
 
 
@@ -52,13 +52,13 @@ class Uncompilable(TorchOperations):
 
 
 class BakesInItsPosition(TorchOperations):
-    def attention(self, start, count, span):
-        return super().attention(start.new_full((1,), start.numpy()[0]), count, span)
+    def attention(self, start, count, span, tree):
+        return super().attention(start.new_full((1,), start.numpy()[0]), count, span, tree)
 
 
 class WaitsForTheDevice(TorchOperations):
-    def attention(self, start, count, span):
-        return super().attention(start, count, int(start) + count)
+    def attention(self, start, count, span, tree):
+        return super().attention(start, count, int(start) + count, tree)
 
 
 @pytest.mark.parametrize(
@@ -111,7 +111,7 @@ def test_faulty_triton_kernels_leave_the_products_their_kernel(tiny_target, monk
     assert ours.fallbacks[0].endswith("a slower path is used: CUDA products, torch steps.")
 
 
-@pytest.mark.parametrize("fault", [{"token_id": 1}, {"logprob": -9.0}, {"top_choices": ()}])
+@pytest.mark.parametrize("fault", [{"token_id": 1}, {"logprob": -9.0}, {"top_choices": ()}, {"runners_up": ()}])
 def test_wrong_picks_give_way_to_the_hosts(tiny_target, monkeypatch, cuda_kernels, fault):
     real = pick.DeviceScores.pick
     monkeypatch.setattr(pick.DeviceScores, "pick", lambda *arguments: real(*arguments)._replace(**fault))
@@ -136,6 +136,8 @@ def test_bits_that_change_with_the_width_give_a_notice_and_no_fallback(tiny_targ
     ours = cuda_runner(tiny_target, device=DEVICE, nvrtc=True, triton=False)
     assert ours.fallbacks == []
     assert "a pass of 16 tokens rounds differently" in ours.notices[0].message
+    assert "chains of guesses and not trees" in ours.notices[1].message
+    assert not ours.branches
 
 
 def test_a_runner_that_is_wrong_without_kernels_refuses_to_start(tiny_target, monkeypatch):

@@ -6,14 +6,16 @@ import pytest
 import torch
 
 from draftlight.checkpoint.description import Attention, Rotary
-from draftlight.runners.cuda import selfcheck
+from draftlight.runners.cuda import selfcheck, tree_check
 from draftlight.runners.cuda.network import AttentionLayer
 from draftlight.runners.cuda.setup import triton_operations
 from draftlight.runners.cuda.torch_ops import TorchOperations
-from support.gpu import DEVICE, cuda_runner, logits_of, needs_triton, reference_logits, some_tokens
+from draftlight.runners.sampling import Rule
+from draftlight.runners.tree import ROOT, Tree
+from support.gpu import DEVICE, cuda_runner, logits_of, reference_logits, some_tokens
 from support.tiny import build_model, save_model
 
-pytestmark = needs_triton
+pytestmark = pytest.mark.usefixtures("triton_kernels")
 HERE = torch.device(DEVICE)
 ROTARY = Rotary(tuple(0.7**pair for pair in range(12)), 1.1)
 SHAPE = Attention(heads=3, kv_heads=1, head_size=24, rotary=ROTARY, qkv=(), output=None)
@@ -63,10 +65,11 @@ def test_attention_equals_torch_and_reads_no_stale_position(start, count, window
     assert ours[:, :, start + count :].isnan().all()
 
 
-def test_a_whole_model_on_all_the_kernels_agrees_with_transformers_at_any_width(tmp_path, monkeypatch, cuda_kernels):
-    if DEVICE == "cpu":  # The interpreter would take a minute over the check at load.
+def test_a_whole_model_on_all_the_kernels_agrees_with_transformers_in_any_pass(tmp_path, monkeypatch, cuda_kernels):
+    if DEVICE == "cpu":  # The interpreter would take minutes over the check at load.
         monkeypatch.setattr(selfcheck, "check_kernels", lambda *_: None)
-        monkeypatch.setattr(selfcheck, "RULES", selfcheck.RULES[:1])
+        monkeypatch.setattr(selfcheck, "RULES", [])
+        monkeypatch.setattr(tree_check, "start", lambda *_: None)
     config = {"num_attention_heads": 2, "num_key_value_heads": 1, "no_rope_layer_interval": 2}
     ours = cuda_runner(save_model(tmp_path, "smollm3", **config), device=DEVICE, nvrtc=True, triton=True, drafting=True)
     assert "CUDA products, Triton steps, picks on the GPU" in ours.description
@@ -75,3 +78,5 @@ def test_a_whole_model_on_all_the_kernels_agrees_with_transformers_at_any_width(
     found = logits_of(ours, tokens, 6)
     assert selfcheck.difference(found, reference_logits(build_model("smollm3", **config), tokens, 6)) < 0.03
     assert torch.equal(logits_of(ours, tokens, 1), found[-1:])
+    ours.score(tokens[:4], Tree([0, *tokens[4:]], [ROOT, ROOT, 1]), Rule(), 0)
+    assert torch.equal(ours.passes.logits[[0, 2, 3]].cpu(), found[3:])

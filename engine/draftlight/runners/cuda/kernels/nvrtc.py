@@ -30,7 +30,7 @@ def compile_source(source: str, macros: Macros, capability: tuple[int, int]) -> 
     """Machine code for that compute capability, from the disk if it has been compiled before."""
     from cuda.bindings import nvrtc
 
-    text = Path(__file__).with_name(source).read_bytes()
+    text = b"#line 1\n".join(Path(__file__).with_name(name).read_bytes() for name in ("common.cu", source))
     options = [b"--gpu-architecture=sm_%d%d" % capability, *(f"-D{name}={value}".encode() for name, value in macros)]
     key = hashlib.sha256(repr((text, options, nvrtc.nvrtcVersion()[1:])).encode()).hexdigest()
     path = kernel_folder() / "cuda" / f"{key[:24]}.cubin"

@@ -1,36 +1,30 @@
-// Picks a token from each row of a pass's logits, by the rule of sampling.py, whatever the settings.
+// Picks a token from each row of a pass's logits, by the rule of sampling.py from the temperature on.
 //
 // `find_peaks` and `shortlist` spread a row over the card, a slice to a warp, and list the few tokens that can matter.
 // `decide` applies the rule to that list in one block, and writes to the host's memory. The list's order is a matter of
 // chance, but only maxima and whole-number sums are taken of it, so a row's result is always the same.
 //
-// Set by the caller: OVERLAP, and the sizes WIDEST, CHOICES, SLICES, SLICE_WARPS and DECIDING_WARPS.
+// Set by the caller: OVERLAP, and the sizes WIDEST, NODES, RANKS, CHOICES, SLICES, SLICE_WARPS and DECIDING_WARPS.
 typedef unsigned int u32;
 typedef unsigned long long u64;
 
-#ifndef EMULATED
-#define INLINE __device__ __forceinline__
-INLINE void follow() {  // Let the next kernel start, and wait for the last. Nothing may be read before this.
-#if OVERLAP
-  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
-#endif
-}
-#endif
-
 struct Request {  // As request.py packs it.
   long long start, tokens[WIDEST];
-  u64 seed, position;  // The position is that of the first row that needs a pick.
+  u64 seed, position;  // The position is that of the first row that needs a pick, if it lay in a chain.
   double top_p;
-  int first_row, rows, limit, top_k, leaders, greedy;
-  float inverse_temperature, least_kept, least_listed, penalty;
-  u32 seen[1];  // A bit for each token that occurs up to the first row.
+  int first_row, rows, limit, top_k, leaders, ranks, greedy;
+  float inverse_temperature, least_kept, least_listed;
+  long long base;
+  // How far a row's position lies behind its slot, and how many rows lie between it and its parent. 0 in a chain.
+  short lags[WIDEST], skips[WIDEST];
 };
 
-struct Result {  // As pick.py unpacks it. The token is -1 if the logits are not numbers.
-  int token, choices;
-  float logprob, guess_probability, confidence, margin;
-  int ids[CHOICES];
-  float probabilities[CHOICES];
+struct Result {  // As pick.py unpacks it. If the best logit is not finite, nothing else is set.
+  float best_logit, confidence;
+  int ranks, choices;
+  struct { int id; float logprob, gap; } ranked[RANKS];  // The pick, and its runners-up.
+  struct { int id; float probability; } likeliest[CHOICES];
+  float guess_probabilities[NODES];
 };
 
 struct Tally { u64 peaks[SLICES], weights[SLICES]; u32 listed, unused; };
@@ -48,6 +42,7 @@ INLINE u64 key_of(float value, int id) {
 }
 INLINE float value_of(u64 key) { return __uint_as_float(key >> 63 ? key >> 32 & 0x7FFFFFFF : ~(u32)(key >> 32)); }
 INLINE int id_of(u64 key) { return ~(u32)key; }
+INLINE bool ruled_out(u64 key) { return value_of(key) == -infinity(); }
 
 INLINE u64 scramble(u64 v) { v = (v ^ v >> 30) * 0xBF58476D1CE4E5B9; return (v ^ v >> 27) * 0x94D049BB133111EB; }
 INLINE u64 mix(u64 v) { v = scramble(v); return v ^ v >> 31; }
@@ -78,31 +73,39 @@ template <Fold F> INLINE u64 over_block(u64 v) {
   return v;
 }
 
-struct BestTwo {
-  u64 first = 0, second = 0;
-  INLINE void add(u64 key) { second = join<MOST>(second, join<LEAST>(first, key)), first = join<MOST>(first, key); }
-  INLINE u64 best_but(u64 key) const { return first == key ? second : first; }
+struct BestFew {  // Best first. It is indexed only by constants, and so stays in registers.
+  u64 keys[RANKS] = {};
+  INLINE void add(u64 key) {
+    if (key <= keys[RANKS - 1]) return;
+#pragma unroll
+    for (int at = 0; at < RANKS; at++) {
+      const u64 better = join<MOST>(keys[at], key);
+      key = join<LEAST>(keys[at], key), keys[at] = better;
+    }
+  }
+  INLINE void drop(u64 best) {  // Only the thread that has it.
+    if (keys[0] != best) return;
+#pragma unroll
+    for (int at = 1; at < RANKS; at++) keys[at - 1] = keys[at];
+    keys[RANKS - 1] = 0;
+  }
 };
 
 struct Row {
   const Request& request;
   const float* logits;
   const int number;
-  const float penalty, inverse_temperature;
+  const float inverse_temperature;
   const u64 noise_key;
   u64 best = 0;
 
   INLINE Row(const Request* r, const float* all_logits, int vocabulary, int row)
-      : request(*r), logits(all_logits + (long long)(r->first_row + row) * vocabulary), number(row), penalty(r->penalty),
-        inverse_temperature(r->inverse_temperature), noise_key(mix(mix(r->seed + STRIDE) + STRIDE * (r->position + row + 1))) {}
+      : request(*r), logits(all_logits + (long long)(r->first_row + row) * vocabulary), number(row),
+        inverse_temperature(r->inverse_temperature),
+        noise_key(mix(mix(r->seed + STRIDE) + STRIDE * (r->position + row - r->lags[r->first_row + row] + 1))) {}
 
   INLINE u64 key(int id) const {
-    float value = logits[id];
-    if (penalty != 1) {
-      bool seen = request.seen[id / 32] >> id % 32 & 1;
-      for (int step = 1; step <= number; step++) seen |= request.tokens[request.first_row + step] == id;
-      if (seen) value = value > 0 ? value / penalty : value * penalty;
-    }
+    const float value = logits[id];
     return key_of(value == value ? value : infinity(), id);
   }
   INLINE bool find_best(const Tally& tally, int slices) {  // Each warp for itself. False if it is not a number.
@@ -158,23 +161,31 @@ extern "C" __global__ void __launch_bounds__(32 * SLICE_WARPS) shortlist(
   const float least_listed = request->least_listed;
   const bool any_may_win = !request->greedy && !row.filtered();
   u64 weight = 0;
-  BestTwo luckiest;
+  BestFew luckiest;
   for (int id = 32 * slice + lane; id < limit; id += 32 * slices) {
     const u64 key = row.key(id);
+    if (ruled_out(key)) continue;
     weight += row.weight(key);
     if (key >= bar || row.scaled(key) >= least_listed) list[atomicAdd(&tally.listed, 1u)] = key;
     else if (any_may_win) luckiest.add(row.noisy(key));
   }
   weight = over_warp<SUM>(weight);
-  const u64 first = over_warp<MOST>(luckiest.first), second = over_warp<MOST>(luckiest.best_but(first));
   if (lane == 0) tally.weights[slice] = weight;
-  if (const u64 own = lane == 0 ? first : lane == 1 ? second : 0) list[atomicAdd(&tally.listed, 1u)] = row.key(id_of(own));
+  u64 own = 0;  // Lane n lists the slice's n-th luckiest.
+  for (int rank = 0, ranks = request->ranks; rank < ranks; rank++) {
+    const u64 next = over_warp<MOST>(luckiest.keys[0]);
+    if (!next) break;
+    luckiest.drop(next);
+    if (lane == rank) own = next;
+  }
+  if (own) list[atomicAdd(&tally.listed, 1u)] = row.key(id_of(own));
 }
 
 #define EACH_LISTED(key) \
   for (u64 at = threadIdx.x, key; at < listed && (key = list[at], true); at += 32 * DECIDING_WARPS)
 
-// The last of the fewest best tokens whose count, or weight, reaches `wanted`. Each step halves the range of keys.
+// The last of the fewest best tokens whose count, or weight, reaches `wanted`; `low` if all do not. Each step halves the
+// range of keys.
 template <bool WEIGHED> INLINE u64 find_cut(const Row& row, const u64* list, u32 listed, u64 low, double wanted) {
   for (u64 high = row.best; low < high;) {
     const u64 middle = high - (high - low) / 2;
@@ -201,10 +212,9 @@ extern "C" __global__ void __launch_bounds__(32 * DECIDING_WARPS) decide(
   const u32 listed = tally.listed;
   const bool leads = threadIdx.x == 0;
   Result& result = results[row.number];
-  if (!row.find_best(tally, slices)) {
-    if (leads) result.token = -1;
-    return;
-  }
+  const bool finite = row.find_best(tally, slices);
+  if (leads) result.best_logit = value_of(row.best);
+  if (!finite) return;
 
   u64 cut = 0, total = 0;
   if (request->top_k) {
@@ -223,16 +233,22 @@ extern "C" __global__ void __launch_bounds__(32 * DECIDING_WARPS) decide(
     total = over_block<SUM>(total);
   }
   const float log_total = logf((float)total / WEIGHT_OF_BEST);
+  const auto logprob = [&](u64 key) { return row.scaled(key) - log_total; };
 
-  float among_ten = 0, margin = infinity();
-  int choices = 0;
+  const int most_ranks = request->ranks;
+  const bool greedy = request->greedy;
+  float among_ten = 0;
+  int choices = 0, ranks = 0;
   u64 leader = row.best;
   for (int place = 0; leader; place++) {
     if (place < CONFIDENCE_AMONG) among_ten += expf(row.gap(leader));
-    if (place == 1) margin = -row.gap(leader);
     if (kept(leader)) {
-      if (leads) result.ids[choices] = id_of(leader), result.probabilities[choices] = expf(row.scaled(leader) - log_total);
+      if (leads) result.likeliest[choices] = {id_of(leader), expf(logprob(leader))};
       choices++;
+    }
+    if (greedy && place < most_ranks) {
+      if (leads) result.ranked[place] = {id_of(leader), logprob(leader), -row.gap(leader)};
+      ranks++;
     }
     if (place + 1 == request->leaders) break;
     u64 next = 0;
@@ -240,19 +256,25 @@ extern "C" __global__ void __launch_bounds__(32 * DECIDING_WARPS) decide(
     leader = over_block<MOST>(next);
   }
 
-  u64 winner = row.best;
-  if (!request->greedy) {
-    BestTwo luckiest;
+  if (!greedy) {
+    BestFew luckiest;
     EACH_LISTED(key) luckiest.add(kept(key) ? row.noisy(key) : 0);
-    const u64 first = over_block<MOST>(luckiest.first), second = over_block<MOST>(luckiest.best_but(first));
-    winner = row.key(id_of(first));
-    margin = second ? (value_of(first) - value_of(second)) / row.inverse_temperature : infinity();
+    for (u64 winner = 0; ranks < most_ranks; ranks++) {
+      const u64 next = over_block<MOST>(luckiest.keys[0]);
+      if (!next) break;
+      luckiest.drop(next);
+      winner = join<MOST>(winner, next);
+      const float gap = (value_of(winner) - value_of(next)) / row.inverse_temperature;
+      if (leads) result.ranked[ranks] = {id_of(next), logprob(row.key(id_of(next))), gap};
+    }
   }
-  if (!leads) return;
-  const long long guess = row.number + 1 < request->rows ? request->tokens[request->first_row + row.number + 1] : vocabulary;
-  const bool guess_kept = guess < request->limit && kept(row.key(guess));
-  result.token = id_of(winner), result.choices = choices;
-  result.logprob = row.scaled(winner) - log_total;
-  result.guess_probability = guess_kept ? expf(row.scaled(row.key(guess)) - log_total) : 0;
-  result.confidence = 1 / among_ten, result.margin = margin;
+  if (leads) result.confidence = 1 / among_ten, result.ranks = ranks, result.choices = choices;
+
+  // Thread n looks at the row that has n others between it and this one.
+  const int later = request->first_row + row.number + 1, skipped = threadIdx.x;
+  if (row.number + 1 + skipped >= request->rows || request->skips[later + skipped] != skipped) return;
+  int elder = 0;
+  for (int other = 0; other < skipped; other++) elder += request->skips[later + other] == other;
+  const long long guess = request->tokens[later + skipped];
+  result.guess_probabilities[elder] = guess < request->limit && kept(row.key(guess)) ? expf(logprob(row.key(guess))) : 0;
 }

@@ -1,45 +1,55 @@
 """Launches pick.cu, and reads its results. `sampling.pick` says what it computes."""
 
+import math
 import struct
+from collections.abc import Sequence
+from itertools import starmap
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from draftlight.runners.cuda.kernels import nvrtc
+from draftlight.runners.cuda.kernels.adjust import Adjuster
 from draftlight.runners.cuda.memory import WIDTHS
-from draftlight.runners.sampling import NOT_FINITE, Pick, Rule, RunnerUp
-from draftlight.system.errors import DraftlightError
-from draftlight.trace.settings import MAX_DRAFT, MAX_TOP_CHOICES
+from draftlight.runners.cuda.request import MOST_ROWS, Picks, Request
+from draftlight.runners.sampling import Pick, RunnerUp, no_pick
+from draftlight.runners.tree import Tree
+from draftlight.trace.settings import MAX_DRAFT, MAX_TOP_CHOICES, MAX_WIDTH
 
-MOST_ROWS = MAX_DRAFT + 1
 _SLICES, _SLICE_WARPS, _DECIDING_WARPS = 256, 4, 16
-_RESULT = struct.Struct(f"<2i4f{MAX_TOP_CHOICES}i{MAX_TOP_CHOICES}f")
+_START, _RANK, _CHOICE = struct.Struct("<2f2iiff"), struct.Struct("<iff"), struct.Struct("<if")
+_CHOICES_AT = _START.size + (MAX_WIDTH - 1) * _RANK.size
+_GUESSES_AT = _CHOICES_AT + MAX_TOP_CHOICES * _CHOICE.size
+_RESULT_SIZE = _GUESSES_AT + 4 * MAX_DRAFT
+"""These make up a `Result`, whose start includes the first rank."""
 
 
 def macros_for(overlap: bool) -> nvrtc.Macros:
-    sizes = {"WIDEST": WIDTHS[-1], "CHOICES": MAX_TOP_CHOICES, "SLICES": _SLICES, "SLICE_WARPS": _SLICE_WARPS}
-    return tuple((sizes | {"DECIDING_WARPS": _DECIDING_WARPS, "OVERLAP": int(overlap)}).items())
+    sizes = {"WIDEST": WIDTHS[-1], "NODES": MAX_DRAFT, "RANKS": MAX_WIDTH, "CHOICES": MAX_TOP_CHOICES}
+    warps = {"SLICES": _SLICES, "SLICE_WARPS": _SLICE_WARPS, "DECIDING_WARPS": _DECIDING_WARPS}
+    return tuple((sizes | warps | {"OVERLAP": int(overlap)}).items())
 
 
 class DeviceScores(NamedTuple):
     """The picks of a pass that has ended."""
 
     results: memoryview
-    rule: Rule
+    tree: Tree
+    picks: Picks
 
     def pick(self, node: int) -> Pick:
-        token, choices, logprob, guess_probability, *rest = _RESULT.unpack_from(self.results, (node + 1) * _RESULT.size)
-        if token < 0:
-            raise DraftlightError(NOT_FINITE)
-        top = zip(rest[2 : 2 + min(choices, self.rule.top_choices)], rest[2 + MAX_TOP_CHOICES :], strict=False)
-        return Pick(
-            token,
-            logprob,
-            (guess_probability,),
-            tuple(top),
-            *((rest[0], (RunnerUp(token, 0.0, rest[1]),)) if self.rule.drafting else ()),
-        )
+        rule, result = self.picks.rule, self.results[(node - self.picks.first) * _RESULT_SIZE :]
+        best_logit, confidence, ranks, choices, token, logprob, _ = _START.unpack_from(result)
+        if not math.isfinite(best_logit):
+            raise no_pick(rule, best_logit)
+        guesses = struct.unpack_from(f"<{self.tree.parents.count(node)}f", result, _GUESSES_AT)
+        end = _CHOICES_AT + min(choices, rule.top_choices) * _CHOICE.size
+        top_choices = tuple(_CHOICE.iter_unpack(result[_CHOICES_AT:end]))
+        if not rule.drafting:
+            return Pick(token, logprob, guesses, top_choices)
+        runners_up = _RANK.iter_unpack(result[_START.size : _START.size + (ranks - 1) * _RANK.size])
+        return Pick(token, logprob, guesses, top_choices, confidence, tuple(starmap(RunnerUp, runners_up)))
 
 
 class Picker:
@@ -48,8 +58,18 @@ class Picker:
         self._slices = min(_SLICES, -(-vocab_size // (32 * _SLICE_WARPS)) * _SLICE_WARPS)
         self._tallies = torch.zeros(MOST_ROWS, 2 * _SLICES + 1, dtype=torch.int64, device=device)
         self._lists = torch.zeros(MOST_ROWS, vocab_size, dtype=torch.int64, device=device)
-        self._results = torch.zeros(MOST_ROWS * _RESULT.size, dtype=torch.uint8, pin_memory=device.type == "cuda")
+        self._results = torch.zeros(MOST_ROWS * _RESULT_SIZE, dtype=torch.uint8, pin_memory=device.type == "cuda")
         self.results = self._results.numpy().data
+        self._adjuster = Adjuster(vocab_size, device)
+
+    def adjust_and_pick(
+        self, request: Request, logits: Tensor, tokens: Sequence[int], start: int, tree: Tree, picks: Picks
+    ) -> None:
+        """Queue the picks of a pass that was queued without them, after all the steps of their rule."""
+        if picks.rule.adjusts:
+            self._adjuster.adjust(logits[len(tokens) - len(tree.tokens) + picks.first : len(tokens)], tree, picks)
+        request.send(tokens, start, tree, picks)
+        self.pick(request.buffer, logits[: len(tokens)])
 
     def pick(self, request: Tensor, logits: Tensor) -> None:
         """Queue the picks that the request asks for. `logits` is the whole pass's, and contiguous."""

@@ -11,7 +11,6 @@ typedef unsigned short u16;
 typedef unsigned char u8;
 
 #ifndef EMULATED
-#define INLINE __device__ __forceinline__
 #if BFLOAT
 #define FACTOR_TYPES "bf16.bf16"
 #else
@@ -34,11 +33,6 @@ INLINE u32 fma2(u32 a, u32 b, u32 c) { asm("fma.rn.f16x2 %0, %0, %1, %2;" : "+r"
 INLINE void mma(float* c, u32 a0, u32 a1, u32 a2, u32 a3, u32 b0, u32 b1) {
   asm("mma.sync.aligned.m16n8k16.row.col.f32." FACTOR_TYPES ".f32 {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"
       : "+f"(c[0]), "+f"(c[1]), "+f"(c[2]), "+f"(c[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}
-INLINE void follow() {  // Let the next kernel start, and wait for the last. Only weights may be read before this.
-#if OVERLAP
-  asm volatile("griddepcontrol.launch_dependents;\ngriddepcontrol.wait;" ::: "memory");
-#endif
 }
 #endif
 

@@ -1,7 +1,8 @@
 """The steps between the products. `TorchOperations` says what they compute.
 
 No kernel uses atomics, and the order of every sum depends only on the position, so a pass can be repeated bit for bit.
-Counts are not specialised on, so that a new prompt length compiles nothing.
+Counts are not specialised on, so that a new prompt length compiles nothing. `base`, `lags` and `detours` are a tree's
+`Branching`. For a chain they are None, and what they guard is not compiled.
 """
 # mypy: disable-error-code="no-untyped-def, untyped-decorator, misc"
 
@@ -55,6 +56,7 @@ def rotate_and_store(
     norm,
     rotary,
     start,
+    lags,
     queries,
     kv_cache,
     positions,
@@ -70,7 +72,10 @@ def rotate_and_store(
     HALF: tl.constexpr = SIZE // 2
     token, head, lane = tl.program_id(0), tl.program_id(1), tl.arange(0, BLOCK // 2)
     inside, own = lane < HALF, head * SIZE + lane
-    position = tl.load(start) + token
+    slot = tl.load(start) + token
+    position = slot
+    if lags is not None:
+        position -= tl.load(lags + token).to(tl.int64)
     qkv += token * (HEADS + 2 * KV_HEADS) * SIZE + own
     left, right = tl.load(qkv, mask=inside, other=0.0), tl.load(qkv + HALF, mask=inside, other=0.0)
     if bias is not None:
@@ -88,9 +93,9 @@ def rotate_and_store(
         tl.store(queries + token * HEADS * SIZE + own, left, mask=inside)
         tl.store(queries + token * HEADS * SIZE + own + HALF, right, mask=inside)
     else:
-        slot = ((head - HEADS) * positions + position) * SIZE + lane  # The values follow the keys.
-        tl.store(kv_cache + slot, left, mask=inside)
-        tl.store(kv_cache + slot + HALF, right, mask=inside)
+        at = ((head - HEADS) * positions + slot) * SIZE + lane  # The values follow the keys.
+        tl.store(kv_cache + at, left, mask=inside)
+        tl.store(kv_cache + at + HALF, right, mask=inside)
 
 
 @triton.jit(do_not_specialize=["count"])
@@ -98,6 +103,9 @@ def attend_part(
     queries,
     kv_cache,
     start,
+    base,
+    lags,
+    detours,
     sums,
     statistics,
     count,
@@ -110,12 +118,18 @@ def attend_part(
     BLOCK: tl.constexpr,
     ROWS: tl.constexpr,
     KEYS: tl.constexpr,
+    TOKENS: tl.constexpr,
+    DEPTHS: tl.constexpr,
     OVERLAP: tl.constexpr,
 ):
     """Attention over one part of the cache. The grid is [query blocks, key heads, parts].
 
     A query block holds the heads that share the key head, for several tokens, so the cache is read once for all. Parts
     take blocks of keys in turn. The length comes from `start`, so one graph serves the whole context.
+
+    A tree's positions lie in at most two blocks of keys, where each token has other keys. The parts that end with those
+    blocks are therefore computed once for each of a query block's `TOKENS`, by 2 * `TOKENS` more programs on the last
+    axis. Each fetches its token's ancestors into the places of their positions, so all sums are those of a plain pass.
     """
     _follow(OVERLAP)
     GROUP: tl.constexpr = HEADS // KV_HEADS
@@ -129,15 +143,34 @@ def attend_part(
     keys = kv_cache + kv_head.to(tl.int64) * positions * SIZE
     values = kv_cache + (KV_HEADS + kv_head).to(tl.int64) * positions * SIZE
     end = before + tl.minimum((first_row + ROWS - 1) // GROUP + 1, count)
-    oldest = tl.maximum(before + first_row // GROUP - window + 1, 0) // KEYS
+    earliest, own, stored = before + first_row // GROUP, before + token, token < count
+    if base is not None:
+        parts -= 2 * TOKENS
+        text, extra = tl.load(base).to(tl.int32), part - parts
+        alone = first_row // GROUP + tl.maximum(extra, 0) % TOKENS
+        part = tl.where(extra < 0, part, (text // KEYS + extra // TOKENS) % parts)
+        fork = text // KEYS + (part + parts - text // KEYS % parts) % parts  # This part's first block from the tree on.
+        forked = fork * KEYS < tl.minimum(end, text + DEPTHS)
+        if (forked != (extra >= 0)) | (alone >= count):
+            return
+        stored &= token == tl.where(extra < 0, token, alone)
+        present &= stored[:, None]
+        own -= tl.load(lags + token, mask=token < count, other=0).to(tl.int32)
+        earliest = tl.min(own)
+        depth = fork * KEYS + tl.arange(0, KEYS) - text
+        detour = tl.load(detours + alone * DEPTHS + depth, mask=(depth >= 0) & (depth < DEPTHS), other=0)
+    oldest = tl.maximum(earliest - window + 1, 0) // KEYS
     best = tl.full((ROWS,), -1e30, tl.float32)  # Finite, since a row may see nothing in this part.
     weight = tl.zeros((ROWS,), tl.float32)
     total = tl.zeros((ROWS, BLOCK), tl.float32)
     for block in range(oldest + (part + parts - oldest % parts) % parts, tl.cdiv(end, KEYS), parts):
         position = block * KEYS + tl.arange(0, KEYS)
-        at, written = position[:, None] * SIZE + lane[None, :], (position[:, None] < end) & (lane[None, :] < SIZE)
+        source = position
+        if base is not None:
+            source += tl.where(block == fork, detour.to(tl.int32), 0)
+        at, written = source[:, None] * SIZE + lane[None, :], (position[:, None] < end) & (lane[None, :] < SIZE)
         scores = tl.dot(asking, tl.trans(tl.load(keys + at, mask=written, other=0.0))) * scale
-        age = before + token[:, None] - position[None, :]
+        age = own[:, None] - position[None, :]
         scores = tl.where((age >= 0) & (age < window), scores, -float("inf"))
         new_best = tl.maximum(best, tl.max(scores, 1))
         shares, fading = tl.exp(scores - new_best[:, None]), tl.exp(best - new_best)
@@ -146,8 +179,8 @@ def attend_part(
         best = new_best
     slot = query * parts + part
     tl.store(sums + slot[:, None] * SIZE + lane[None, :], total, mask=present)
-    tl.store(statistics + slot * 2, best, mask=token < count)
-    tl.store(statistics + slot * 2 + 1, weight, mask=token < count)
+    tl.store(statistics + slot * 2, best, mask=stored)
+    tl.store(statistics + slot * 2 + 1, weight, mask=stored)
 
 
 @triton.jit

@@ -1,5 +1,6 @@
 """Launches the Triton kernels: six a layer."""
 
+import math
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,9 @@ from triton.runtime.cache import FileCacheManager
 from draftlight.runners.cuda.kernels import triton_kernels as kernels
 from draftlight.runners.cuda.memory import WIDTHS
 from draftlight.runners.cuda.network import Attend, AttentionLayer
+from draftlight.runners.cuda.request import Branching
 from draftlight.system.compiled_code import is_intact, seal
+from draftlight.trace.settings import MAX_DRAFT
 
 ATTENTION_PARTS = 16
 
@@ -58,9 +61,10 @@ class TritonOperations:
         kernels.swiglu[count, cdiv(size, 512)](product, out, SIZE=size, BLOCK=512, **self._options)
         return out
 
-    def attention(self, start: Tensor, count: int, span: int) -> Attend:
+    def attention(self, start: Tensor, count: int, span: int, tree: Branching | None = None) -> Attend:
         # One block size for every width: another size takes other instructions, which round differently.
         parts, rows = (ATTENTION_PARTS, 16) if count <= WIDTHS[-1] else (1, 64)
+        base, lags, detours = tree or (None, None, None)
 
         def attend(qkv: Tensor, layer: AttentionLayer) -> Tensor:
             shape, size, positions = layer.attention, layer.attention.head_size, len(layer.rotary)
@@ -71,15 +75,21 @@ class TritonOperations:
             statistics = qkv.new_empty((count * shape.heads, parts, 2))  # The best score, and the sum of shares.
             out, window = torch.empty_like(queries), min(shape.window or positions, positions)
             kernels.rotate_and_store[count, shape.heads + 2 * shape.kv_heads](
-                *(qkv, layer.bias, layer.norm, layer.rotary, start, queries, layer.cache, positions, self._epsilon),
+                *(qkv, layer.bias, layer.norm, layer.rotary, start, lags),
+                *(queries, layer.cache, positions, self._epsilon),
                 **heads | sizes,
                 num_warps=1,
             )
-            kernels.attend_part[cdiv(count * shape.heads // shape.kv_heads, rows), shape.kv_heads, parts](
-                *(queries, layer.cache, start, sums, statistics, count, positions, window, size**-0.5),
+            group = shape.heads // shape.kv_heads
+            tokens = cdiv(rows + group - math.gcd(rows, group), group)  # The most that a query block has rows of.
+            kernels.attend_part[cdiv(count * group, rows), shape.kv_heads, parts + (2 * tokens if tree else 0)](
+                *(queries, layer.cache, start, base, lags, detours),
+                *(sums, statistics, count, positions, window, size**-0.5),
                 **heads | sizes,
                 ROWS=rows,
                 KEYS=64 if size <= 128 else 32,
+                TOKENS=tokens,
+                DEPTHS=MAX_DRAFT,
                 num_stages=2,
             )
             kernels.join_parts[(count * shape.heads,)](sums, statistics, out, PARTS=parts, **sizes)
