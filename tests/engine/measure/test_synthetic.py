@@ -1,9 +1,11 @@
 """The synthetic benchmark and the GPU check, as far as a CPU can run them."""
 
 import json
+import random
 import threading
 from dataclasses import replace
 
+import numpy as np
 import pytest
 import torch
 
@@ -11,10 +13,11 @@ from draftlight.measure import synthetic
 from draftlight.measure.synthetic import checks, scripted, timing
 from draftlight.measure.synthetic.shapes import PAIRS
 from draftlight.runners.cuda.runner import CudaRunner
+from draftlight.runners.cuda.selfcheck import MismatchError
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.system import devices
 from draftlight.system.errors import CancelledError, DraftlightError
-from support.puppet import fixed, reciter, run
+from support.puppet import Puppet, fixed, reciter, run
 from support.tiny import byte_tokenizer
 
 OPTIONS = RunnerOptions(context=256, device="cpu")
@@ -42,6 +45,8 @@ def test_the_check_passes_on_the_cpu_and_times_both_runners(report):
         "accepted 80%",
         "Auto, tokens/s",
         "says nothing of the speed on a GPU",
+        "of the CPU's chains",
+        "times as long as a chain",
         "All checks passed",
     ):
         assert words in report.to_text()
@@ -72,6 +77,21 @@ def test_a_wrong_result_fails_the_check_and_the_rest_still_runs(monkeypatch, rep
     assert not found.passed
     assert [check.passed for check in found.checks] == [False, True, True]
     assert "FAILED far: MismatchError: scoring 1 of 1020 tokens differs" in found.to_text()
+
+
+def test_the_checks_of_trees_fail_where_a_node_sees_its_siblings():
+    def crooked(checkpoint, options):
+        runner = CudaRunner(checkpoint.model(), options)
+        attention = runner.passes.network.ops.attention
+        runner.passes.network.ops.attention = lambda start, count, span, tree: attention(start, count, span)
+        return runner
+
+    with pytest.raises(MismatchError, match="after 60 tokens, a tree differs"):
+        checks.growing_trees("Mistral", "Q8_0", crooked, OPTIONS)
+    puppet = Puppet(lambda tokens: np.random.default_rng(list(tokens)).normal(0, 1, 259), branches=True)
+    checks.require_plain_picks(puppet, 60, random.Random(0))
+    with pytest.raises(MismatchError, match="not those of plain passes"):
+        checks.require_plain_picks(crooked(checks.SMALL["Mistral"].checkpoint("Q8_0"), OPTIONS), 60, random.Random(0))
 
 
 @pytest.mark.parametrize("guesses", [4, 8])

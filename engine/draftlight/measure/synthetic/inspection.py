@@ -4,6 +4,7 @@ import functools
 import importlib.metadata
 import platform
 import sys
+import timeit
 import warnings
 from collections.abc import Callable
 from contextlib import closing
@@ -19,7 +20,7 @@ from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.runners.sampling import Rule
 from draftlight.runners.torch_memory import first_line, release
-from draftlight.runners.tree import NO_GUESSES
+from draftlight.runners.tree import NO_GUESSES, Tree
 from draftlight.system import devices
 from draftlight.system.errors import CancelledError, check_cancel
 from draftlight.system.sizes import format_size
@@ -51,7 +52,7 @@ def inspect(name: str, pair: PairShape, options: RunnerOptions) -> GpuReport:
             runner.read(tokens)
             with setup.current(device):
                 kernels.update(profile(runner, tokens))
-            return runner.description
+            return f"{runner.description}; {tree_cost(runner, tokens)}"
 
     def benchmark() -> str:
         timed.append(timing.compare(name, pair, options))
@@ -68,6 +69,17 @@ def inspect(name: str, pair: PairShape, options: RunnerOptions) -> GpuReport:
     attempt("timing", benchmark)
     synthetic = timed[0] if timed else None
     return GpuReport(system=system, checks=tuple(results), profile=kernels, synthetic=synthetic)
+
+
+def tree_cost(runner: CudaRunner, text: list[int], guesses: int = 15) -> str:
+    if runner.tree_problem:
+        return f"no trees ({runner.tree_problem})"
+    tokens = text[:guesses]
+    tree, chain = (
+        min(timeit.repeat(functools.partial(runner.score, text, shape, Rule(), 0), number=1, repeat=5))
+        for shape in (selfcheck.some_tree(tokens), Tree.chain(tokens))
+    )
+    return f"a tree of {guesses} guesses takes {tree / chain:.2f} times as long as a chain"
 
 
 def profile(runner: CudaRunner, tokens: list[int], repeats: int = 5) -> dict[str, float]:
