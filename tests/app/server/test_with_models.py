@@ -173,7 +173,7 @@ def test_a_model_without_tools_takes_an_agents_chat_but_cannot_be_made_to_call(s
         {"role": "assistant", "tool_calls": [call]},
         {"role": "tool", "tool_call_id": "1", "content": "Rain"},
     ]
-    assert any("without them" in notice for notice in served.chat(chat, tools=[TOOL]).notices)
+    assert any("has no tools" in notice for notice in served.chat(chat, tools=[TOOL]).notices)
     status, body = served.call({"tools": [TOOL], "tool_choice": "required", "stream": True})
     assert (status, body["error"]["param"]) == (400, "tool_choice")
 
