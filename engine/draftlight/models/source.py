@@ -91,7 +91,9 @@ def _open_folder(name: str, path: Path) -> Checkpoint:
         return FolderCheckpoint(name, path)
     if len(models) > 1:
         raise DraftlightError(f"{name} holds several GGUF models. Name one of them: {', '.join(models[:10])}.")
-    return open_gguf(name, path / models[0])
+    checkpoint = open_gguf(name, path / models[0])
+    checkpoint.unused += tuple(file for file in ggufs if file not in models)
+    return checkpoint
 
 
 def open_cached(name: str, hub: HubName) -> Checkpoint | None:
