@@ -14,6 +14,8 @@ from draftlight_app.window.serving.switch import Switch
 from draftlight_app.window.state.marks import legend_of
 
 _FRAME_MS, _WAITING_MS = 33, 250
+_INSIGHT_WIDTH = 340
+"""Pixels. In fewer, a round and the top choices cannot be read."""
 _NOTHING_YET = "Requests appear here while they are answered. They are not saved."
 
 
@@ -64,6 +66,7 @@ class Watching(QSplitter):
         self.setHandleWidth(1)
         self.addWidget(main)
         self.addWidget(self.insight)
+        self.insight.setMinimumWidth(_INSIGHT_WIDTH)
         self.setStretchFactor(0, 1)
         self.setCollapsible(0, False)
 

@@ -70,6 +70,7 @@ def test_a_request_is_watched_live_with_its_guesses_and_the_inspector(run, port)
         await until(lambda: rows(panel) == [["Running", "Hello", "2", "50%"]])
         assert [piece.place for piece in view.reply.pieces] == [Place(0, 0), Place(0, 1, guess=True), Place(0, 1)]
         assert view.insight.trace is view.reply.trace and "<b>Hi" in view.reply.toPlainText()
+        assert view.insight.width() >= 340
         assert statuses[-1] == f"Serving on port {port} · 1 request"
         gate.open()
         assert (await in_thread(lambda: receive(connection)))[0] == 200
