@@ -26,7 +26,7 @@ async def main() -> None:
     window = application.open_window(PAIR, {"temperature": 0.0, "max_tokens": 200})
     session, conversation = window.session, window.session.conversation
     theme().apply("light")
-    window.resize(1280, 720)
+    window.resize(1280, 780)
     for question in [*EARLIER, QUESTION]:
         window.open_chat(None)
         conversation.set_unsent(Unsent(question))
@@ -38,11 +38,11 @@ async def main() -> None:
         await asyncio.sleep(0.2)
     if session.shown is None or (trace := session.shown_trace) is None:
         raise SystemExit("\n".join(alert.text for alert in session.alerts.shown))
-    # The inspector shows the side branch that gained the most.
+    # The inspector shows the side branch that the draft model believed in least.
     won = [Place(n, at) for n, r in enumerate(trace.rounds) for at, guess in enumerate(r.guesses) if guess.side]
     if not won:
         raise SystemExit("No side branch won, so there is no tree to show. Try again on an idle machine.")
-    place = max(won, key=lambda place: len(trace.rounds[place.round].tokens) - place.index)
+    place = min(won, key=lambda place: trace.rounds[place.round].guesses[place.index].draft_probability or 1)
     window.side.select(session.shown, place)
     await asyncio.sleep(1.5)
     window.grab().save(str(Path(__file__).with_suffix(".png")))

@@ -72,7 +72,9 @@ class RoundBars(Plot):
         )
         tallest = highest(whole, drafting + checking) or 100.0
         # One long lookup round would flatten all bars, so the line may leave the plot.
-        top = 1.25 * max(tallest, min(highest(plain), 3.5 * tallest))
+        drawn = max(tallest, min(highest(plain), 5 * tallest))
+        top = 1.3 * drawn
+        plain = np.where(plain > drawn, 2 * top, plain)  # The room above is for the numbers.
         self.other.setOpts(x=x, width=width, height=whole, brush=colours.border)
         self.checking.setOpts(x=x, width=width, y0=drafting, height=checking, brush=_checking(colours))
         self.drafting.setOpts(x=x, width=width, height=drafting, brush=_drafting(colours))
