@@ -26,7 +26,7 @@ hypothesis.settings.load_profile("patient")
 
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_setupnodes():
-    """Before the workers of `--numprocesses` start. Otherwise each would compile the CPU runner, into one folder."""
+    """Before the workers of `--numprocesses` start. Otherwise each would wait for the CPU runner to be compiled."""
     from draftlight.runners.cpu.compiling import compiled_pass
 
     with contextlib.suppress(DraftlightError):  # The tests that need it will say why.

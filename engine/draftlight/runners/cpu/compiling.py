@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import numba
+from filelock import FileLock
 from llvmlite import binding
 
 from draftlight.runners.cpu import forward
@@ -49,24 +50,34 @@ def compile_and_try(cache: str) -> None:
 
 
 def _load_or_compile(cache: Path, progress: OnProgress, cancel: threading.Event | None) -> Serve:
-    if (files := list(cache.rglob("*.nb[ci]"))) and all(map(is_intact, files)):
-        return _jit(cache)
-    progress(Progress("compile", "Compiling for this processor, once"))
-    try:
-        for file in files:  # Numba would run damaged code, and the process would crash.
-            file.unlink(missing_ok=True)
-        cache.mkdir(parents=True, exist_ok=True)
-        for old in sorted(cache.parent.glob("pass-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT_FOLDERS]:
-            shutil.rmtree(old, ignore_errors=True)
-        _run_child(cache, cancel)
-        for file in cache.rglob("*.nb[ci]"):
-            seal(file)
-    except OSError as error:
-        raise UnsupportedError(
-            f"The CPU runner cannot keep its compiled code in {cache.parent}: {error.strerror or error}. Make room "
-            "there, or name another folder in DRAFTLIGHT_KERNEL_CACHE."
-        ) from error
+    if not _is_compiled(cache):
+        progress(Progress("compile", "Compiling for this processor, once"))
+        try:
+            # Two programs that start together would delete and seal each other's half-written files.
+            with FileLock(cache / "lock").acquire(cancel_check=lambda: bool(cancel and cancel.is_set())):
+                if not _is_compiled(cache):
+                    _compile(cache, cancel)
+        except OSError as error:
+            check_cancel(cancel)
+            raise UnsupportedError(
+                f"The CPU runner cannot keep its compiled code in {cache.parent}: {error.strerror or error}. Make room "
+                "there, or name another folder in DRAFTLIGHT_KERNEL_CACHE."
+            ) from error
     return _jit(cache)
+
+
+def _is_compiled(cache: Path) -> bool:
+    return bool(files := list(cache.rglob("*.nb[ci]"))) and all(map(is_intact, files))
+
+
+def _compile(cache: Path, cancel: threading.Event | None) -> None:
+    for file in list(cache.rglob("*.nb[ci]")):  # Numba would run damaged code, and the process would crash.
+        file.unlink(missing_ok=True)
+    for old in sorted(cache.parent.glob("pass-*"), key=lambda path: path.stat().st_mtime)[:-_KEPT_FOLDERS]:
+        shutil.rmtree(old, ignore_errors=True)
+    _run_child(cache, cancel)
+    for file in cache.rglob("*.nb[ci]"):
+        seal(file)
 
 
 def _run_child(cache: Path, cancel: threading.Event | None) -> None:

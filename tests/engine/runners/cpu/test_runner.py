@@ -4,9 +4,11 @@ import shutil
 import subprocess
 import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from pathlib import Path
 
+import filelock
 import numpy as np
 import pytest
 import torch
@@ -141,6 +143,14 @@ def test_a_full_disk_costs_only_the_cache_and_is_told(tiny_target, monkeypatch):
 def uncompiled(tmp_path, monkeypatch):
     monkeypatch.setenv("DRAFTLIGHT_KERNEL_CACHE", str(tmp_path))
     monkeypatch.setattr(compiling, "_loaded", [])
+
+
+def test_a_start_waits_for_another_that_compiles_and_can_be_stopped(uncompiled, monkeypatch):
+    monkeypatch.setattr(compiling, "_compile", lambda *_: pytest.fail("Two compiled into one folder."))
+    cancel = threading.Event()
+    with filelock.FileLock(compiling._cache_folder() / "lock"), ThreadPoolExecutor() as pool:
+        waiting = pool.submit(compiling.compiled_pass, lambda _: cancel.set(), cancel)
+        assert isinstance(waiting.exception(), CancelledError)
 
 
 def test_compiling_can_be_stopped(uncompiled, monkeypatch):
