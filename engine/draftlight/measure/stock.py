@@ -28,6 +28,9 @@ class Transformers:
     """None takes 16 bits on a GPU. On a CPU it takes float32 instead, if that fits and is faster."""
 
     def enter(self, contest: Contest, stack: ExitStack) -> list[Arm]:
+        for name in ("presence_penalty", "frequency_penalty", "logit_bias"):
+            if getattr(contest.warm_up.settings, name):
+                raise DraftlightError(f"The comparison with transformers takes no {name}. Leave that setting out.")
         contest.progress(Progress("load", "Loading the models in transformers"))
         child = start_child(f"{__name__}:serve")
         stack.callback(child.communicate)

@@ -47,6 +47,11 @@ def test_flags_that_llama_cpp_refuses_end_the_benchmark_and_its_servers(llama):
     assert psutil.Process().children() == before
 
 
+def test_a_setting_that_transformers_would_ignore_is_refused():
+    with pytest.raises(DraftlightError, match="takes no presence_penalty"):
+        bench(Timed(), QUESTIONS, Settings(presence_penalty=1, max_tokens=8), peers=[Transformers(model="none")])
+
+
 def test_transformers_writes_the_same_text_in_each_of_its_modes(tiny_target, tiny_draft):
     peer = Transformers(model=tiny_target, draft=tiny_draft, device="cpu", dtype="float32")
     with draftlight.load(tiny_target, runner="transformers", device="cpu") as engine:
