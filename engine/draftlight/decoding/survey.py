@@ -4,8 +4,9 @@ One seed gives one text, so every setting meets the same guesses wherever a draf
 real drafting on the recorded guesses. Past a wrong guess, they stand in for those that a model would have made.
 """
 
+from bisect import bisect_left
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from threading import Event
 from typing import NamedTuple
 
@@ -21,6 +22,9 @@ from draftlight.trace.settings import MAX_DRAFT, Settings
 
 _RIGHT, _MODEL_WRONG, _LOOKUP_WRONG = range(3)
 """The tokens of a replay."""
+_UNLIMITED = Settings(draft_max=MAX_DRAFT, draft_p_min=0)
+_COST_STEP = 0.08
+"""In tokens. What a guess costs decides where lookup is trusted, and chains are made anew only for a step in that."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,20 +43,28 @@ class Place:
 class _Recorded(Guesser):
     """A drafter that says what the real one said."""
 
-    def __init__(self, guesses: Sequence[Candidate | None], free: bool) -> None:
-        self._guesses, self.free, self.wide = guesses, free, False
+    def __init__(self, places: Sequence[Place], said: Callable[[Place], Candidate | None], free: bool) -> None:
+        self._places, self._said, self.free, self.wide = places, said, free, False
 
     def guess(self, text: list[int], places: Places, rule: Rule, position: int) -> list[Candidate | None]:
         ((path, rival),) = places.items()
         if self.free and path[-1:] == (_LOOKUP_WRONG,):
             # A copy from the wrong place runs on, while the true text has lost its match.
             return [Candidate(_LOOKUP_WRONG, Source.LOOKUP, 0.5)]
-        guess = self._guesses[position + len(path)]
-        return [replace(guess, rival=rival) if guess and rival else guess]
+        if guess := self._said(self._places[position + len(path)]):
+            guess.rival = rival
+        return [guess]
 
 
 class _Costs(NamedTuple):
     by_guesses: list[float]
+
+
+class _Chain(NamedTuple):
+    confidences: list[float]
+    model_passes: list[int]
+    """After how many guesses the draft model was asked."""
+    right: int
 
 
 @dataclass(frozen=True)
@@ -60,6 +72,9 @@ class Survey:
     places: tuple[Place, ...]
     guess_seconds: float
     """One step of the draft model."""
+    _chains: dict[tuple[int, bool, bool, int], _Chain] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     def predict(
         self,
@@ -72,21 +87,33 @@ class Survey:
         lookup: bool = True,
     ) -> float:
         """The seconds that decoding this reply would take."""
-        costs = [pass_seconds(min(guesses, draft_max) + 1) for guesses in range(MAX_DRAFT + 1)]
-        pacer, never, seconds, at = Pacer(_Costs(costs)), Event(), 0.0, 0
-        pacer.guess_seconds.observe(self.guess_seconds)
-        length = 0 if draft_min > draft_max else min(draft_max, MAX_DRAFT)
-        settings = Settings(draft_max=length, draft_p_min=draft_p_min, draft_min=min(draft_min, length))
-        drafters = [_Recorded(list(map(_lookup_guess, self.places)), free=True)] * lookup
-        drafters += [_Recorded(list(map(_model_guess, self.places)), free=False)] * model
+        draft_max = 0 if draft_min > draft_max else min(draft_max, MAX_DRAFT)
+        costs, seconds, at = [pass_seconds(guesses + 1) for guesses in range(draft_max + 1)], 0.0, 0
         while at < len(self.places):
-            budget = Budget(pacer, settings, len(self.places) - at - 1)
-            draft = grow(drafters, [], Rule(), at, budget, frozenset(), float, never)
-            added = [*(guess.token_id == _RIGHT for guess in draft.guesses), False].index(False) + 1
-            steps, check = [(1, self.guess_seconds)] * len(draft.model_passes), costs[len(draft.guesses)]
-            pacer.observe_round(added, len(draft.guesses), steps, check, 0.0)
-            seconds, at = seconds + len(steps) * self.guess_seconds + check, at + added
+            rate = max((at + 1) / (seconds + costs[0]), 1 / costs[0])
+            longest = self._longest(at, model, lookup, round(rate * self.guess_seconds / _COST_STEP) * lookup * model)
+            asked = longest.confidences[:draft_max]
+            count = next((n for n, confidence in enumerate(asked) if confidence < draft_p_min), len(asked))
+            seconds += self.guess_seconds * bisect_left(longest.model_passes, min(count + 1, draft_max))
+            count = count if count >= draft_min else 0
+            seconds, at = seconds + costs[count], at + min(longest.right, count) + 1
         return seconds
+
+    def _longest(self, at: int, model: bool, lookup: bool, cost: int) -> _Chain:
+        """The real drafting's chain from a place on. Any length and threshold draft the first part of it."""
+        if (key := (at, model, lookup, cost)) not in self._chains:
+            pacer = Pacer(_Costs([1.0] * (MAX_DRAFT + 1)))
+            pacer.guess_seconds.observe(cost * _COST_STEP)
+            budget = Budget(pacer, _UNLIMITED, len(self.places) - at - 1)
+            asked = _Recorded(self.places, _model_guess, free=False)
+            drafters = [_Recorded(self.places, _lookup_guess, free=True)] * lookup + [asked] * model
+            draft = grow(drafters, [], Rule(), at, budget, frozenset(), float, Event())
+            self._chains[key] = _Chain(
+                [guess.pick.confidence if guess.pick else 1.0 for guess in draft.guesses],
+                [len(path) for path, guess in draft.answers.get(asked, {}).items() if guess],
+                [*(guess.token_id == _RIGHT for guess in draft.guesses), False].index(False),
+            )
+        return self._chains[key]
 
 
 def _lookup_guess(place: Place) -> Candidate | None:
