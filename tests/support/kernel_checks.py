@@ -37,7 +37,7 @@ def padded(values, kind=np.float32):
     return array
 
 
-def stored_matrix(format, rng, rows=48, columns=512):
+def stored_matrix(format, rng, rows=64, columns=512):
     """Random GGUF blocks, with rows of the largest and smallest integers, and their values according to gguf."""
     if format is layout.FIVE_BITS:  # It has no GGUF type, but holds these numbers exactly.
         integers = rng.integers(-16, 16, (rows, columns // 32, 32))
@@ -62,13 +62,15 @@ def stored_matrix(format, rng, rows=48, columns=512):
 
 def product(panels, format, x, threads=2, **quantise):
     x, blocks, width = padded(x), 16, 16 * len(panels)
-    cells, out = aligned((len(x) + 12) * blocks * TILING.cell_bytes, np.uint8), aligned(len(x) * width)
+    scratch = aligned(threads * 64 * len(x))
+    totals = address(scratch), scratch.nbytes // threads
+    cells, out = aligned(len(x) * blocks * TILING.cell_bytes, np.uint8), aligned(len(x) * width)
     if "up" in quantise:
         quantise["up"] += address(x)
     source = (address(panels), FORMATS.index(format), blocks // format.blocks, len(panels))
     steps = [
         (layout.QUANTISE, Quantise(address(x), x.shape[1], blocks, address(cells), **{"mixed": 0} | quantise)),
-        (layout.MULTIPLY, Multiply(*source, 1, address(cells), blocks, address(out), width)),
+        (layout.MULTIPLY, Multiply(*source, 2 + len(x) % 2 * 2, address(cells), *totals, address(out), width)),
     ]
     execute(steps, threads, count=len(x))
     return out.reshape(len(x), width)
@@ -88,9 +90,9 @@ def check_products():
         assert (np.abs(whole - seen @ weights.T) <= bound).all(), format
         for count in range(1, 15):
             assert np.array_equal(product(panels, format, x[-count:], 1 + count % 3), whole[-count:]), (format, count)
-        tokens, rows = np.arange(48), aligned(48 * 528).reshape(48, -1)
+        tokens, rows = np.arange(64), aligned(64 * 528).reshape(64, -1)
         step = Embed(address(panels), FORMATS.index(format), 16 // format.blocks, address(rows), 528, 0)
-        execute([(layout.EMBED, step)], tokens=address(tokens), count=48)
+        execute([(layout.EMBED, step)], tokens=address(tokens), count=64)
         assert (np.abs(rows[:, :512] - weights) <= 1e-6 * np.abs(weights).max(1)[:, None]).all(), format
 
 

@@ -18,7 +18,6 @@ from draftlight.runners.cpu.layout import (
     Pass,
     Quantise,
 )
-from draftlight.runners.cpu.products import tile_rows
 from draftlight.runners.cpu.vectors import exp, float_bits, fma, lane_numbers, mix, nearest
 
 _AS_IT_IS, _NORM, _SWIGLU = range(3)
@@ -42,8 +41,6 @@ def quantise_tasks(code: Code, step: Quantise, run: Pass) -> Value:
 def quantise(code: Code, step: Quantise, run: Pass, task: Value, _thread: Value) -> None:
     tiling, count = TILINGS[code.path], quantise_tasks(code, step, run)
     row = 4 * (run.count - count + task) * step.stride
-    rows = tile_rows(count, tiling.product_rows)
-    cells = step.cells + (task // rows * rows * step.blocks + task % rows) * tiling.cell_bytes
     which = code.select(step.norm > 0, _NORM, code.select(step.up > 0, _SWIGLU, _AS_IT_IS))
     for mode in code.cases(which, (_AS_IT_IS, _NORM, _SWIGLU)):
         factor = inverse_rms(code, step.source + row, step.size, step.epsilon) if mode == _NORM else 1.0
@@ -58,7 +55,7 @@ def quantise(code: Code, step: Quantise, run: Pass, task: Value, _thread: Value)
                 halves.append(floats)
             choices = zip(mix(*halves), halves, strict=True)
             halves = [code.select(step.mixed > 0, mixed, unmixed) for mixed, unmixed in choices]
-            _write_cell(code, halves, cells + block * rows * tiling.cell_bytes)
+            _write_cell(code, halves, step.cells + (block * count + task) * tiling.cell_bytes)
 
 
 def _write_cell(code: Code, halves: list[Value], cell: Value) -> None:

@@ -10,13 +10,15 @@ A node's ancestors lie in the slots after the text in the order of their positio
 the softmax their scores move to their positions, and the weights then move back.
 """
 
+from itertools import chain
+
 from draftlight.runners.cpu.activations import inverse_rms
 from draftlight.runners.cpu.code import F32, FLOATS, HALVES, I16, I32, I64, LANES, TRUE, Code, Value, Variable
-from draftlight.runners.cpu.layout import TILINGS, Heads, Pass
-from draftlight.runners.cpu.products import tile_rows
+from draftlight.runners.cpu.layout import BUNDLE, TILINGS, Heads, Pass
 from draftlight.runners.cpu.vectors import exp, fma, lane_numbers, load_halves, store_first, to_halves
 
 _AHEAD = 2048  # bytes
+_VALUES_AT_ONCE = 64  # positions
 _NEGLIGIBLE = -60.0  # Smaller weights would only make subnormal numbers, which are slow.
 
 
@@ -92,36 +94,41 @@ def rotate(code: Code, step: Heads, run: Pass, head: Value, _thread: Value) -> N
             code.store(halves, value_at(slot, at))
 
 
-def _tiles(code: Code, step: Heads, run: Pass) -> tuple[Value, Value]:
-    """The rows of a tile and the tiles of a key head. A row is one query head of one token."""
-    rows = tile_rows(run.count * step.group, TILINGS[code.path].attention_rows)
-    return rows, (run.count * step.group + rows - 1) // rows
+def tile_rows(count: Value, most: Value | int) -> Value:
+    """The rows of each tile but the last, when `count` rows are shared evenly among as few tiles as possible."""
+    tiles = (count + (most - 1)) // most
+    return (count + tiles - 1) // tiles
+
+
+def _bundles(code: Code, step: Heads, run: Pass) -> tuple[Value, Value]:
+    """The rows of a task and the tasks of a key head. A row is one query head of one token."""
+    total = run.count * step.group
+    shared = code.most((total + step.tasks - 1) // step.tasks, TILINGS[code.path].attention_rows)
+    rows = tile_rows(total, code.least(shared, BUNDLE))
+    return rows, (total + rows - 1) // rows
 
 
 def attend_tasks(code: Code, step: Heads, run: Pass) -> Value:
-    return _tiles(code, step, run)[1] * step.kv_heads  # type: ignore[no-any-return]
+    return _bundles(code, step, run)[1] * step.kv_heads  # type: ignore[no-any-return]
 
 
 def attend(code: Code, step: Heads, run: Pass, task: Value, thread: Value) -> None:
-    tiling = TILINGS[code.path]
-    rows, tiles = _tiles(code, step, run)
-    head, first = task // tiles, task % tiles * rows
+    span = TILINGS[code.path].span
+    rows, bundles = _bundles(code, step, run)
+    head, first = task // bundles, task % bundles * rows
     count = code.least(rows, run.count * step.group - first)
     keys, values = _cache(step, run, head)
-    weights = run.scratch + 4 * thread * tiling.attention_rows * (run.capacity + LANES)
     pitch, query_pitch = 4 * (run.capacity + LANES), 4 * (step.width + LANES)
+    weights, queries = run.scratch + thread * BUNDLE * pitch, _rotated(step, run, head, first)
 
     def oldest(position: Value) -> Value:
         return code.most(position + 1 - step.window, 0)
 
-    begin = oldest(code.least(run.start + first // step.group, run.tree_at)) // tiling.span * tiling.span
+    begin = oldest(code.least(run.start + first // step.group, run.tree_at)) // span * span
     end = run.start + (first + count - 1) // step.group + 1
-    queries = _rotated(step, run, head, first)
-    sizes = range(1, tiling.attention_rows + 1)
-    with code.loop(begin, end, tiling.span) as at:
+    with code.loop(begin, end, span) as at:
         run_of_keys = keys + 2 * at * step.width
-        for size in code.cases(count, sizes):
-            code.apart(weigh, queries, query_pitch, run_of_keys, step.size, weights + 4 * at, pitch, rows=size)
+        _weigh(count, queries, query_pitch, run_of_keys, step.size, weights + 4 * at, pitch, code.constant(0))
     factor = 1.0 / code.call("llvm.sqrt.f32", F32, step.size.convert("sitofp", F32))
     with code.loop(0, count) as row:
         scores = weights + row * pitch
@@ -130,12 +137,9 @@ def attend(code: Code, step: Heads, run: Pass, task: Value, thread: Value) -> No
         _softmax(code, scores, begin, end, oldest(position), position + 1, factor, scores + 4 * run.capacity)
         _to_slots(code, scores + 4 * run.tree_at, nodes, depth)
     # The queries have served, so their rows take the results.
-    with code.loop(0, step.width, tiling.span) as at:
-        run_of_values = values + 2 * (at * run.capacity + begin * tiling.span)
-        for size in code.cases(count, sizes):
-            code.apart(
-                weigh, weights + 4 * begin, pitch, run_of_values, end - begin, queries + 4 * at, query_pitch, rows=size
-            )
+    with code.loop(0, step.width, span) as channel, code.loop(begin, end, _VALUES_AT_ONCE) as at:
+        run_of_values, length = values + 2 * (channel * run.capacity + at * span), code.least(end - at, _VALUES_AT_ONCE)
+        _weigh(count, weights + 4 * at, pitch, run_of_values, length, queries + 4 * channel, query_pitch, at - begin)
     with code.loop(0, count) as row, code.loop(0, step.size, LANES) as at:
         token, member = (first + row) // step.group, (first + row) % step.group
         out = step.out + 4 * (token * step.out_stride + (head * step.group + member) * step.size + at)
@@ -143,24 +147,55 @@ def attend(code: Code, step: Heads, run: Pass, task: Value, thread: Value) -> No
         store_first(code.load(FLOATS, queries + row * query_pitch + 4 * at) / total, out, step.size - at)
 
 
-def weigh(
-    code: Code, factors: Value, pitch: Value, halves: Value, length: Value, out: Value, out_pitch: Value, *, rows: int
+def _weigh(
+    count: Value, factors: Value, pitch: Value, halves: Value, length: Value, out: Value, out_pitch: Value, add: Value
 ) -> None:
-    """out[rows, span] = factors[rows, length] @ halves[length, span]. It serves keys and values alike."""
-    tiling = TILINGS[code.path]
-    sums = [[Variable(code.constant(0.0, FLOATS)) for _ in range(tiling.attention_vectors)] for _ in range(rows)]
+    """out[count, span] = factors[count, length] @ halves[length, span], plus `out` if `add`. For keys and values alike.
+
+    The halves stay in the nearest cache for all tiles, and each tile fetches its share of the next ones.
+    """
+    code, tiling = count.code, TILINGS[count.code.path]
+    rows = tile_rows(count, tiling.attention_rows)
+    tiles = (count + rows - 1) // rows
+    ahead, ahead_step = halves + code.select(tiles > 1, 2 * tiling.span * length, 0) + _AHEAD, 2 * tiling.span // tiles
+    with code.loop(0, tiles) as index:
+        row = index * rows
+        arguments = (factors + row * pitch, pitch, halves, length, out + row * out_pitch, out_pitch, add)
+        for size in code.cases(code.least(rows, count - row), range(1, tiling.attention_rows + 1)):
+            code.apart(weigh, *arguments, ahead + index * length * ahead_step, ahead_step, rows=size)
+
+
+def weigh(
+    code: Code,
+    factors: Value,
+    pitch: Value,
+    halves: Value,
+    length: Value,
+    out: Value,
+    out_pitch: Value,
+    add: Value,
+    ahead: Value,
+    ahead_step: Value,
+    *,
+    rows: int,
+) -> None:
+    tiling, lines = TILINGS[code.path], -(-2 * TILINGS[code.path].span // 64)
+    places = [[out + row * out_pitch + 4 * LANES * n for n in range(tiling.attention_vectors)] for row in range(rows)]
+    sums = [[Variable(code.constant(0.0, FLOATS)) for _ in row] for row in places]
+    with code.when(add > 0):
+        for total, place in zip(chain(*sums), chain(*places), strict=True):
+            total.value = code.load(FLOATS, place)
     with code.loop(0, length) as index:
         at = halves + 2 * tiling.span * index
-        for line in range(0, 2 * tiling.span, 64):
-            code.prefetch(at + (_AHEAD + line))
+        for line in range(lines):
+            code.prefetch(ahead + index * ahead_step + line * (ahead_step // lines))
         vectors = [load_halves(code, at + 2 * LANES * n) for n in range(tiling.attention_vectors)]
         for row, totals in enumerate(sums):
             factor = code.load(F32, factors + row * pitch + 4 * index)
             for total, vector in zip(totals, vectors, strict=True):
                 total.value = fma(vector, factor, total.value)
-    for row, totals in enumerate(sums):
-        for n, total in enumerate(totals):
-            code.store(total.value, out + row * out_pitch + 4 * LANES * n)
+    for total, place in zip(chain(*sums), chain(*places), strict=True):
+        code.store(total.value, place)
 
 
 def _to_positions(code: Code, scores: Value, nodes: Value, depth: Value) -> None:

@@ -153,9 +153,8 @@ class Code:
         return Value(self, self.builder.call(cgutils.get_or_insert_function(self.builder.module, kind, name), raws))
 
     def prefetch(self, address: Value) -> None:
-        # Into the first cache on AMD, where that measures faster; elsewhere the second takes more requests at once.
-        locality = 3 if "+sse4a" in self.features else 2
-        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), I32(0), I32(locality), I32(1))
+        """Into the nearest cache."""
+        self.call("llvm.prefetch.p0", ir.VoidType(), self.pointer(address), I32(0), I32(3), I32(1))
 
     @contextmanager
     def loop(self, start: Operand, stop: Operand, step: Operand = 1) -> Iterator[Value]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from draftlight.checkpoint.description import Description, Rotary
 from draftlight.runners.cpu.buffers import address, aligned, round_up
-from draftlight.runners.cpu.layout import PANEL, Tiling
+from draftlight.runners.cpu.layout import BUNDLE, PANEL, Tiling
 
 _STEP = 256  # positions
 
@@ -45,6 +45,6 @@ class KvCache:
         turns = np.concatenate([rotary.table(new).ravel() for rotary in rotary_offsets(self._description)])
         self._turns = aligned(len(turns))
         self._turns[:] = turns
-        self._scratch = aligned(self._threads * self._tiling.attention_rows * (new + PANEL))
+        self._scratch = aligned(self._threads * BUNDLE * (new + PANEL))
         self.capacity = new
         self.fields = (address(self._table), new, address(self._turns), address(self._scratch))

@@ -10,6 +10,8 @@ PANEL = 16
 """Output channels that lie side by side, one to a vector lane."""
 BLOCK = 32
 """Inputs that share a scale."""
+BUNDLE = 24
+"""The most queries that go over a head's keys and values together."""
 
 
 class PanelFormat(formats.Format):
@@ -88,7 +90,10 @@ CELL_WIDE = 48  # on some paths, the bytes again as int16, each four in the orde
 class Tiling(NamedTuple):
     """How much work fits the registers of a vector path."""
 
+    product_panels: int
     product_rows: int
+    held_rows: int
+    """The tokens of a tile while its weights are held in registers too."""
     attention_rows: int
     attention_vectors: int
     cell_bytes: int
@@ -100,11 +105,11 @@ class Tiling(NamedTuple):
 
 
 TILINGS = {
-    "avx512-vnni": Tiling(12, 6, 4, 48),
-    "avx-vnni": Tiling(6, 3, 2, 48),
-    "avx2": Tiling(6, 3, 2, 112),
-    "neon": Tiling(4, 3, 2, 48),
-    "portable": Tiling(2, 2, 1, 112),
+    "avx512-vnni": Tiling(2, 6, 4, 6, 4, 48),
+    "avx-vnni": Tiling(1, 6, 6, 3, 2, 48),
+    "avx2": Tiling(1, 6, 6, 3, 2, 112),
+    "neon": Tiling(1, 4, 4, 3, 2, 48),
+    "portable": Tiling(1, 2, 2, 2, 1, 112),
 }
 
 # The records below hold integers and addresses on the Python side, and emitted values inside a kernel.
@@ -133,7 +138,7 @@ class Pass(NamedTuple):
     turns: Any
     """The `Rotary.table` of each rotation, one after the other."""
     scratch: Any
-    """[threads, attention_rows, capacity + 16]"""
+    """[threads, BUNDLE, capacity + 16]"""
 
 
 class Embed(NamedTuple):
@@ -169,7 +174,10 @@ class Multiply(NamedTuple):
     panels: Any
     panels_a_task: Any
     cells: Any
-    blocks: Any
+    """[blocks, tokens]"""
+    totals: Any
+    totals_stride: Any
+    """Each thread has room there for a task's results."""
     out: Any
     stride: Any
     add: Any = 0
@@ -206,6 +214,8 @@ class Heads(NamedTuple):
     """[kv_heads, tokens * (group + 1), width + 16]: a head's queries token by token, then its keys."""
     out: Any
     out_stride: Any
+    tasks: Any = 1
+    """Into how many tasks a key head's queries should be split, so that every thread has work."""
 
 
 EMBED, QUANTISE, MULTIPLY, ROTATE, ATTEND = range(5)

@@ -8,6 +8,8 @@ Sums inside a block are integers, and blocks are added in order, so a token's re
 """
 
 from dataclasses import dataclass
+from functools import partial
+from itertools import product
 
 from llvmlite import ir
 
@@ -28,7 +30,8 @@ from draftlight.runners.cpu.layout import (
 )
 from draftlight.runners.cpu.vectors import centres_weights, dot, fma, load_halves, mix
 
-_AHEAD, _AHEAD_A_ROW = 4096, 1536  # bytes to prefetch; more rows need more lead to keep memory busy
+_AHEAD = 2048  # bytes that each panel is prefetched ahead
+_LINES_A_TILE = 3  # prefetches for each panel
 _EACH_BYTE = 0x01010101
 _BYTES = ir.VectorType(I8, LANES)
 
@@ -72,92 +75,134 @@ class _Block:
             return self._small_scale(self._within + 8, 32)
         return self.scale(part) * float(self.format.zero)
 
+    def minima(self) -> list[tuple[Value, int]]:
+        """What takes the minima off a product: factors, each with the field of a cell that it multiplies."""
+        if self.format.bits == 8:  # Its offset is taken off in integers.
+            return []
+        last = self.minimum(len(self.parts) - 1)
+        return [(last * -1.0, CELL_SUM), *((last - self.minimum(0), CELL_HALF_SUM) for _ in self.parts[1:])]
+
     def _small_scale(self, number: Value, factor_at: int) -> Value:
         scales = self._unit + self.format.scales_at
         integer = self.code.load(_BYTES, scales + 64 + LANES * number).convert("sext", I32)
         return integer.convert("sitofp", F32) * load_halves(self.code, scales + factor_at)
 
 
-def tile(
+class _HeldBlock(_Block):
+    """Decoded at once, for many uses."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._integers = list(map(super().integers, range(8)))
+        self._scales = list(map(super().scale, range(len(self.parts))))
+        self._minima = super().minima()
+
+    def integers(self, quad: int) -> Value:
+        return self._integers[quad]
+
+    def scale(self, part: int) -> Value:
+        return self._scales[part]
+
+    def minima(self) -> list[tuple[Value, int]]:
+        return self._minima
+
+
+def multiply_tasks(code: Code, step: Multiply, run: Pass) -> Value:
+    return code.constant(step.panels // step.panels_a_task)
+
+
+def multiply(code: Code, step: Multiply, run: Pass, task: Value, thread: Value) -> None:
+    """A task's panels are read side by side, a block of each at a time: one core streams several faster than one."""
+    is_head, panels = step.final > 0, step.panels_a_task
+    count = code.select(is_head, run.last, run.count)
+    totals = step.totals + thread * step.totals_stride  # [panels, tokens, 16]
+    with code.loop(0, panels * count) as row:
+        code.store(code.constant(0.0, FLOATS), totals + 4 * PANEL * row)
+    most = TILINGS[code.path].product_rows
+    for number in code.cases(step.format, range(len(FORMATS))):
+        format = FORMATS[number]
+        first = step.weights + task * panels * step.units * format.unit_bytes
+        for rows in code.cases(code.select(count > most, 0, count), range(most + 1)):
+            code.apart(sweep, first, panels, step.units, step.cells, count, totals, format=format, rows=rows)
+    out = code.select(is_head, run.logits, step.out) + 4 * PANEL * task * panels
+    with code.loop(0, panels) as panel, code.loop(0, count) as row:
+        total = Variable(code.load(FLOATS, totals + 4 * PANEL * (panel * count + row)))
+        at = out + 4 * (row * step.stride + PANEL * panel)
+        with code.when(step.add > 0):
+            total.value += code.load(FLOATS, at)
+        code.store(total.value, at)
+
+
+def sweep(
     code: Code,
-    panel: Value,
+    first: Value,
+    panels: Value,
     units: Value,
     cells: Value,
-    cell_stride: Value,
-    out: Value,
-    stride: Value,
-    add: Value,
-    ahead: Value,
-    ahead_step: Value,
+    count: Value,
+    totals: Value,
     *,
     format: PanelFormat,
     rows: int,
 ) -> None:
-    """One panel times `rows` tokens. Meanwhile it prefetches from `ahead` on, `ahead_step` bytes for each block."""
-    cell_bytes = TILINGS[code.path].cell_bytes
-    totals = [Variable(code.constant(0.0, FLOATS)) for _ in range(rows)]
-    lines = -(-format.unit_bytes // format.blocks // 64)
-    line_step = code.least(ahead_step // lines + 4, 64)
-    with code.loop(0, units * format.blocks) as index:
-        for line in range(lines):
-            code.prefetch(ahead + index * ahead_step + line * line_step)
-        block = _Block(code, format, panel, index)
-        row_cells = [cells + index * cell_stride + row * cell_bytes for row in range(rows)]
-        for part, quads in enumerate(block.parts):
-            offsets = format.bits == 8 and not centres_weights(code)
-            starts = [code.constant(code.load(I32, cell + CELL_OFFSET) if offsets else 0, INTS) for cell in row_cells]
-            sums = dot(block.integers, quads, format.bits, row_cells, starts)
-            weight_scale = block.scale(part)
-            for total, cell, integers in zip(totals, row_cells, sums, strict=True):
-                scale = weight_scale * code.load(F32, cell + CELL_SCALE)
-                total.value = fma(integers.convert("sitofp", F32), scale, total.value)
-        if format.bits < 8:  # Its offset has been taken off in integers.
-            last = block.minimum(len(block.parts) - 1)
-            terms = [(last * -1.0, CELL_SUM)]
-            if len(block.parts) == 2:
-                terms.append((last - block.minimum(0), CELL_HALF_SUM))
-            for minimum, field in terms:
-                for total, cell in zip(totals, row_cells, strict=True):
-                    total.value = fma(minimum, code.load(F32, cell + field), total.value)
-    for row, total in enumerate(totals):
-        with code.when(add > 0):
-            total.value += code.load(FLOATS, out + row * stride)
-        code.store(total.value, out + row * stride)
+    """Adds the products of some panels with `count` tokens to `totals`. `rows` is that count if they are one tile.
+
+    Otherwise it is 0, and each block is decoded once and then serves tile after tile. Either way a weight is read once.
+    """
+    tiling, panel_bytes, block_bytes = TILINGS[code.path], units * format.unit_bytes, format.unit_bytes // format.blocks
+    lines, most = -(-block_bytes // 64), tiling.held_rows
+    tiles = count // most
+    with code.loop(0, units * format.blocks) as index, code.loop(0, panels, tiling.product_panels) as place:
+        starts = [first + (place + n) * panel_bytes for n in range(tiling.product_panels)]
+        blocks = [(_Block if rows else _HeldBlock)(code, format, panel, index) for panel in starts]
+        lead = index * block_bytes + _AHEAD
+        lead += code.select(lead < panel_bytes, 0, (panels - 1) * panel_bytes)  # On into the next task's panels.
+        own_totals = [totals + 4 * PANEL * (place + n) * count for n in range(tiling.product_panels)]
+        tile = partial(_tile, blocks, cells + index * count * tiling.cell_bytes, own_totals)
+        if rows:
+            _prefetch(starts, [lead + 64 * line for line in range(lines)])
+            tile(code.constant(0), rows)
+        else:
+            # The requests are spread among the tiles: in one burst, they would hold up the arithmetic.
+            step = code.least(block_bytes // (tiles * _LINES_A_TILE) + 4, 64)
+            with code.loop(tiles * _LINES_A_TILE, lines) as line:
+                _prefetch(starts, [lead + 64 * line])
+            with code.loop(0, tiles) as number:
+                _prefetch(starts, [lead + (number * _LINES_A_TILE + n) * step for n in range(_LINES_A_TILE)])
+                tile(number * most, most)
+            for left in code.cases(count % most, range(1, most)):
+                tile(tiles * most, left)
 
 
-def tile_rows(count: Value, most: int) -> Value:
-    """The rows of each tile but the last, when `count` rows are shared evenly among as few tiles as possible."""
-    tiles = (count + (most - 1)) // most
-    return (count + tiles - 1) // tiles
+def _prefetch(panels: list[Value], offsets: list[Value]) -> None:
+    for offset, panel in product(offsets, panels):
+        panel.code.prefetch(panel + offset)
 
 
-def multiply_tasks(code: Code, step: Multiply, run: Pass) -> Value:
-    return code.constant((step.panels + step.panels_a_task - 1) // step.panels_a_task)
-
-
-def multiply(code: Code, step: Multiply, run: Pass, task: Value, _thread: Value) -> None:
-    """Cells are [tiles, blocks, rows]."""
-    tiling, is_head = TILINGS[code.path], step.final > 0
-    count = code.select(is_head, run.last, run.count)
-    out = code.select(is_head, run.logits, step.out)
-    rows = tile_rows(count, tiling.product_rows)
-    tiles = (count + rows - 1) // rows
-    for number in code.cases(step.format, range(len(FORMATS))):
-        format = FORMATS[number]
-        panel_bytes = step.units * format.unit_bytes
-        # With several tiles, each fetches its share of the next panel, so that memory never waits for arithmetic.
-        share, ahead_step = panel_bytes // tiles, format.unit_bytes // format.blocks // tiles
-        first = task * step.panels_a_task
-        with code.loop(first, code.least(first + step.panels_a_task, step.panels)) as place:
-            panel = step.weights + place * panel_bytes
-            ahead = panel + code.most(code.select(tiles > 1, panel_bytes, 0), _AHEAD + _AHEAD_A_ROW * rows)
-            with code.loop(0, tiles) as index:
-                row = index * rows
-                cells = step.cells + row * step.blocks * tiling.cell_bytes
-                target = out + 4 * (row * step.stride + PANEL * place)
-                arguments = (panel, step.units, cells, rows * tiling.cell_bytes, target, 4 * step.stride, step.add)
-                for size in code.cases(code.least(rows, count - row), range(1, tiling.product_rows + 1)):
-                    code.apart(tile, *arguments, ahead + index * share, ahead_step, format=format, rows=size)
+def _tile(blocks: list[_Block], cells: Value, totals: list[Value], first: Value, rows: int) -> None:
+    """One block of a few panels, times `rows` tokens from `first` on."""
+    code, format = cells.code, blocks[0].format
+    row_cells = [cells + (first + row) * TILINGS[code.path].cell_bytes for row in range(rows)]
+    offsets = format.bits == 8 and not centres_weights(code)
+    starts = [code.constant(code.load(I32, cell + CELL_OFFSET) if offsets else 0, INTS) for cell in row_cells]
+    # For each panel and token, the pairs of factors that add to its total, in order.
+    terms: list[list[list[tuple[Value, Value]]]] = [[[] for _ in row_cells] for _ in blocks]
+    for part, quads in enumerate(blocks[0].parts):
+        sums = dot([block.integers for block in blocks], quads, format.bits, row_cells, starts)
+        for block, own_terms, own_sums in zip(blocks, terms, sums, strict=True):
+            scale = block.scale(part)
+            for row_terms, cell, integers in zip(own_terms, row_cells, own_sums, strict=True):
+                row_terms.append((integers.convert("sitofp", F32), scale * code.load(F32, cell + CELL_SCALE)))
+    results = []
+    for block, own_terms, own_totals in zip(blocks, terms, totals, strict=True):
+        minima = block.minima()
+        for row, (row_terms, cell) in enumerate(zip(own_terms, row_cells, strict=True)):
+            total = code.load(FLOATS, at := own_totals + 4 * PANEL * (first + row))
+            for left, right in [*row_terms, *((minimum, code.load(F32, cell + field)) for minimum, field in minima)]:
+                total = fma(left, right, total)
+            results.append((total, at))
+    for total, at in results:
+        code.store(total, at)
 
 
 def embed(code: Code, step: Embed, run: Pass, task: Value, _thread: Value) -> None:

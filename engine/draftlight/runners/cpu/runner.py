@@ -37,7 +37,7 @@ class CpuRunner:
         held = [(model[parameter], matrix.format) for parameter, matrix in weights.matrices.items()]
         self.description = f"{describe(path, threads)}, {describe_weights(held)}"
         self.chunk = 96 if model.description.hidden_size <= 2048 else 48
-        self._table = StepTable(model, weights, self._tiling, self.chunk)
+        self._table = StepTable(model, weights, self._tiling, self.chunk, threads)
         self._pass = np.zeros(len(Pass._fields), np.int64)
         self._new_tokens, self._lineages = np.zeros((2, self.chunk), np.int64)
         self._logits = aligned(0).reshape(0, self._table.logits_stride)

@@ -26,7 +26,9 @@ from draftlight.runners.cpu.layout import (
 from draftlight.runners.cpu.weights import Weights
 from draftlight.runners.forward import run_layers
 
-_BYTES_A_TASK = 2**15
+_STREAMS = 4
+"""The panels of a task. It divides their number, and half of it is a whole number of tiles."""
+_TASKS_A_THREAD = 4  # With fewer, one thread may be left with a good part of a step.
 
 
 class Buffer(NamedTuple):
@@ -41,16 +43,18 @@ class Buffer(NamedTuple):
 class StepTable:
     """Its `Steps` compute nothing: each adds to the table."""
 
-    def __init__(self, model: Model, weights: Weights, tiling: Tiling, chunk: int) -> None:
+    def __init__(self, model: Model, weights: Weights, tiling: Tiling, chunk: int, threads: int) -> None:
         description = model.description
         self._model, self._weights, self._tiling, self._chunk = model, weights, tiling, chunk
+        self._threads = threads
         self._buffers: dict[object, NDArray[Any]] = {}
         """The steps hold only addresses."""
         self._steps: list[tuple[int, ...]] = []
         self._epsilon = int(np.float32(description.norm_epsilon).view(np.uint32))
         self._rotaries = rotary_offsets(description)
         widest = max(padded(matrix.shape[1]) for matrix in description.matrices())
-        self._cells = self._buffer("cells", (chunk + tiling.product_rows) * widest // BLOCK * tiling.cell_bytes // 4)
+        self._cells = self._buffer("cells", chunk * widest // BLOCK * tiling.cell_bytes // 4)
+        self._totals = self._buffer("totals", threads * _STREAMS * chunk * PANEL), 4 * _STREAMS * chunk * PANEL
         self._stream = self._floats("stream", padded(description.hidden_size))
         self.logits_stride = padded(description.vocab_size)
 
@@ -94,6 +98,7 @@ class StepTable:
             rotated=self._floats("rotated", (attention.heads + attention.kv_heads) * (width + PANEL)).address,
             out=out.address,
             out_stride=out.stride,
+            tasks=-(-_TASKS_A_THREAD * self._threads // attention.kv_heads),
         )
         self._add(layout.ROTATE, heads)
         self._add(layout.ATTEND, heads)
@@ -121,8 +126,8 @@ class StepTable:
                 fused.append(matrix)
         for matrix in fused:
             source = (self._weights.address(matrix), FORMATS.index(matrix.format), matrix.units, matrix.panels)
-            share, blocks = max(_BYTES_A_TASK // matrix.panel_bytes, 1), inputs.widths[0] // BLOCK
-            self._add(layout.MULTIPLY, Multiply(*source, share, inputs.address, blocks, at, out.stride, **how))
+            share = _STREAMS if matrix.panels >= _STREAMS * _TASKS_A_THREAD * self._threads else _STREAMS // 2
+            self._add(layout.MULTIPLY, Multiply(*source, share, inputs.address, *self._totals, at, out.stride, **how))
             at += 4 * PANEL * matrix.panels
 
     def _add(self, kind: int, record: tuple[int, ...]) -> None:

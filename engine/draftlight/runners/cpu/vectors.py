@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from itertools import product
 
 from llvmlite import ir
 
@@ -82,28 +83,28 @@ def store_first(floats: Value, address: Value, count: Value) -> None:
 
 
 def dot(
-    weights: Callable[[int], Value], quads: range, bits: int, cells: Sequence[Value], starts: Sequence[Value]
-) -> list[Value]:
-    """For each cell, its start plus the exact products of its activations with unsigned weights.
+    panels: Sequence[Callable[[int], Value]], quads: range, bits: int, cells: Sequence[Value], starts: Sequence[Value]
+) -> list[list[Value]]:
+    """For each panel and cell, the cell's start plus the exact products of its activations with unsigned weights.
 
-    `weights(quad)` holds in each lane four bytes, for the inputs from 4 * quad on.
+    `panel(quad)` holds in each lane four bytes, for the inputs from 4 * quad on.
     """
     code = cells[0].code
     if code.path == "avx2" and bits < 8:
-        return _dot_in_shorts(weights, quads, bits, cells, starts)
-    sums = list(starts)
-    for quad in quads:
+        return [_dot_in_shorts(panel, quads, bits, cells, starts) for panel in panels]
+    all_sums = [list(starts) for _ in panels]
+    for quad, (panel, sums) in product(quads, zip(panels, all_sums, strict=True)):
+        weights = panel(quad)
         if code.path in ("avx2", "portable"):
             for odd in (0, 1):
-                shorts = weights(quad).view(I16) >> 8 if odd else weights(quad).view(I16) & 0xFF
+                shorts = weights.view(I16) >> 8 if odd else weights.view(I16) & 0xFF
                 for row, cell in enumerate(cells):
                     pair = _spread(code, cell + (CELL_WIDE + 8 * quad + 4 * odd)).view(I16)
                     sums[row] = _pinned(sums[row] + _pair_sums(shorts, pair))
         else:
-            weight = weights(quad)
             for row, cell in enumerate(cells):
-                sums[row] = _quad_sums(sums[row], weight, _spread(code, cell + 4 * quad), bits)
-    return sums
+                sums[row] = _quad_sums(sums[row], weights, _spread(code, cell + 4 * quad), bits)
+    return all_sums
 
 
 def centres_weights(code: Code) -> bool:
