@@ -20,8 +20,11 @@ _LEAST_WORTH = 0.02
 """Tokens that a lookup guess or a side branch must promise under Auto. Below that, the costs' own error decides."""
 _HIGHEST_BAR = 0.25
 """A fixed length asks for drafting, so there an automatic threshold never demands more than this."""
+_RESCUE = 3.0
+"""The tokens that the draft model saves where lookup is wrong. This factor and the next are from replays of chats."""
+_TREE_YIELD = 0.85
+"""The share of its promise that a new level of a tree keeps, as its likelihood is split among more guesses."""
 _REACH = attrgetter("reach")
-KNOBS = {"price": 1.0, "boost": 1.0, "rescue": 3.0}
 
 
 @dataclass(slots=True)
@@ -63,19 +66,16 @@ class Budget:
 
     @property
     def least_side_reach(self) -> float:
-        return 0.0 if self._filled else max(_LEAST_WORTH, self._price, KNOBS["price"] * self._pacer.side_price)
+        return 0.0 if self._filled else max(_LEAST_WORTH, self._price)
 
     def asks_model(self, level: list[Node], wide: bool) -> list[Node]:
         """The nodes that are worth a place in a pass of the draft model, if they are worth the pass."""
         asked: list[Node] = []
-        acceptance, promise = self._pacer.model_acceptance, self._place
-        if self.width > 1:
-            acceptance *= KNOBS["boost"]
+        acceptance, promise = self._pacer.model_acceptance * (_TREE_YIELD if self.width > 1 else 1), self._place
         for node in level if wide else level[:1]:
             lookup = node.next.chance if node.next else 0.0
-            # Where lookup is wrong, the model may save the rest of the round. A replay of real replies gave the factor.
             cost = self._place if asked else self._pass
-            if lookup > min(0.5, acceptance) and KNOBS["rescue"] * node.reach * (1 - lookup) < cost:
+            if lookup > min(0.5, acceptance) and _RESCUE * node.reach * (1 - lookup) < cost:
                 continue
             gain = node.reach * acceptance - (self._price if node.main else self.least_side_reach) - self._place
             if gain > 0 or self._all_fixed or node.main:
@@ -122,7 +122,6 @@ class Budget:
             nodes = nodes[: max([0, *counts] if self._may_drop else counts, key=worth.__getitem__)]
         if self.width == 1:
             return nodes
-        self._pacer.observe_price(self._price)
         ranks: dict[Path, tuple[int, ...]] = {(): ()}
         for rank, node in enumerate(sorted(nodes, key=lambda node: (len(node.path), not node.main, -node.reach))):
             ranks[node.path] = (*ranks[node.path[:-1]], rank)

@@ -72,10 +72,9 @@ def _children(node: Node, budget: Budget) -> Iterator[Node]:
         options.sort(key=lambda option: -option.chance)
     if not budget.takes(options[0], node):
         return
+    others = (one for one in options[1:] if one.chance >= least and (not one.pick or budget.takes(one, node)))
     seen = set()
-    for rank, option in enumerate(options):
-        if option.token_id not in seen and (
-            rank == 0 or (option.chance >= least and (not option.pick or budget.takes(option, node)))
-        ):
+    for option in (options[0], *others):
+        if option.token_id not in seen:
+            yield Node((*node.path, option.token_id), node.reach * option.chance, node.main and not seen, option)
             seen.add(option.token_id)
-            yield Node((*node.path, option.token_id), node.reach * option.chance, node.main and rank == 0, option)

@@ -32,8 +32,6 @@ class Pacer:
         self.host_seconds = Recent()
         """What the round's own code takes for each guess. Beside a GPU's pass that is not small."""
         self.model_acceptance = 0.65  # As for SmolLM2 in chat, until there are verdicts.
-        self.side_price = 0.0
-        """The tokens that a guess has lately had to promise for a place in a full tree."""
         self._tokens = self._passes = 1.0
         self._probe_credit = 0.0
         self._idle_rounds = 0
@@ -59,9 +57,6 @@ class Pacer:
         weight = min(0.02 * (1 + self._idle_rounds), 0.25)  # A probe speaks for all the rounds since the last.
         self.model_acceptance += weight * (accepted - self.model_acceptance)
         self._idle_rounds = 0
-
-    def observe_price(self, price: float) -> None:
-        self.side_price += (1 - _MEMORY) * (price - self.side_price)
 
     def observe_round(
         self, tokens: int, guesses: int, model: Sequence[tuple[int, float]], check: float, host: float

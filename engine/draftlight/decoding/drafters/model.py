@@ -14,8 +14,8 @@ from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.trace.events import Progress, Source
 from draftlight.trace.settings import MAX_DRAFT, Settings
 
-_PRIOR = (-1.1, 0.5, 1.2, 0.7, -0.3)
-_RUNNER_UP_PRIOR = (0.0, 0.8, -0.1, 1.5, -0.5)
+_PRIOR = (-0.7, 0.7, 0.9, 0.5, -0.7)
+_RUNNER_UP_PRIOR = (0.0, 1.3, -0.2, 1.3, -0.2)
 """Starting weights of the evidence for a first choice and for the later ones, fitted to SmolLM2's replies in chat."""
 _LESSONS = 3
 """So many runners-up are learned from. Later ones are seldom checked."""
