@@ -41,6 +41,9 @@ class Node:
     guesser: Guesser | None = None
     """The latest answer for the place after it, and who gave that."""
 
+    def child(self, guess: Candidate, main: bool) -> "Node":
+        return Node((*self.path, guess.token_id), self.reach * guess.chance, main, guess)
+
 
 class Budget:
     def __init__(self, pacer: Pacer, settings: Settings, room: int, slots: int = 0, probing: bool = False) -> None:
@@ -99,7 +102,7 @@ class Budget:
         """The next level. The first choice comes first."""
         if self.width == 1:
             self._nodes += children[:1]
-            self._price = self._added_check(len(self._nodes))
+            self._price = 0.0 if self._all_fixed else self._added_check(len(self._nodes))
             return children[:1]
         level = sorted(children, key=lambda node: (node.main, node.reach), reverse=True)[: self.width]
         self._nodes = self._ranked(self._nodes + level)[: self._most]

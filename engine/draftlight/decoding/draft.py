@@ -1,14 +1,17 @@
 """A round's guesses, and how they grow: a level at a time, with one pass of the draft model for each level."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, takewhile
+from operator import attrgetter
 from threading import Event
 
 from draftlight.decoding.budget import Budget, Node
 from draftlight.decoding.drafters.protocol import Candidate, Guesser, Path
 from draftlight.runners.sampling import Rule
 from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
+
+_CHANCE = attrgetter("chance")
 
 
 @dataclass
@@ -57,24 +60,23 @@ def grow(
     return draft
 
 
-def _children(node: Node, budget: Budget) -> Iterator[Node]:
+def _children(node: Node, budget: Budget) -> list[Node]:
     """The guesses for the place after a node, likeliest first."""
     if (first := node.next) is None or node.guesser is None:
-        return
-    options, least = [first], budget.least_side_reach / node.reach
-    if budget.width > 1 and 1 - first.chance > least:
+        return []
+    options, doubt = [first], 1 - first.chance
+    least = budget.least_side_reach / node.reach if budget.width > 1 else first.chance
+    if budget.width > 1 and doubt > least:
         alternatives = islice(node.guesser.alternatives(first), budget.width - 1)
         options += takewhile(lambda other: other.chance >= least, alternatives)
-    if (rival := first.rival) and rival.token_id != first.token_id:
-        # The later guess was made knowing the earlier, which can be right only where the later is wrong.
-        options.append(replace(rival, chance=rival.chance * (1 - first.chance)))
-    if len(options) > 1:
-        options.sort(key=lambda option: -option.chance)
-    if not budget.takes(options[0], node):
-        return
-    others = (one for one in options[1:] if one.chance >= least and (not one.pick or budget.takes(one, node)))
-    seen = set()
-    for option in (options[0], *others):
-        if option.token_id not in seen:
-            yield Node((*node.path, option.token_id), node.reach * option.chance, node.main and not seen, option)
-            seen.add(option.token_id)
+    # The later guess was made knowing the earlier, which can be right only where the later is wrong.
+    if (rival := first.rival) and rival.token_id != first.token_id and rival.chance * doubt >= min(least, first.chance):
+        options.append(replace(rival, chance=rival.chance * doubt))
+    best, *others = sorted(options, key=_CHANCE, reverse=True)
+    if not budget.takes(best, node):
+        return []
+    children = {best.token_id: node.child(best, node.main)}
+    for other in others:
+        if other.token_id not in children and other.chance >= least and (not other.pick or budget.takes(other, node)):
+            children[other.token_id] = node.child(other, False)
+    return list(children.values())

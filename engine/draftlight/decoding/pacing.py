@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from typing import Protocol
 
 from draftlight.decoding.estimates import Recent
-from draftlight.trace.settings import MAX_DRAFT
 
 PROBE_SHARE = 0.02
 """The most of the time that may go into finding out whether a draft model that did not pay now does."""
@@ -42,10 +41,9 @@ class Pacer:
 
     def added_seconds(self, guesses: int) -> float:
         """What one more guess adds to that. A step in the costs is spread over the next few."""
-        costs, later = self._costs.by_guesses, range(1, min(3, MAX_DRAFT - guesses) + 1)
-        return (
-            min([(costs[guesses + n] - costs[guesses]) / n for n in later], default=math.inf) + self.host_seconds.value
-        )
+        now, *later = self._costs.by_guesses[guesses : guesses + 4]
+        steps = [(cost - now) / more for more, cost in enumerate(later, 1)]
+        return min(steps, default=math.inf) + self.host_seconds.value
 
     @property
     def rate(self) -> float:

@@ -98,22 +98,23 @@ class ModelDrafter(Drafter):
     def _pick_together(self, text: list[int], paths: list[Path], rule: Rule, position: int) -> list[Pick]:
         """In one pass, which adds the paths to the tree that the runner holds."""
         nodes = self._nodes
-        if () in paths or self._nodes_after != len(text) or len(nodes) + len(self._missing(paths)) > MAX_DRAFT:
+        if () in paths or self._nodes_after != len(text):
             nodes.clear()
-        for path in self._missing(paths):
-            nodes[path] = len(nodes)
+        self._add(paths)
+        if len(nodes) > MAX_DRAFT:
+            nodes.clear()
+            self._add(paths)
         self._nodes_after, asked = len(text), [nodes.get(path, ROOT) for path in paths]
         tree = Tree(self.own_tokens([path[-1] for path in nodes]), [nodes.get(path[:-1], ROOT) for path in nodes])
         scores = self.runner.score(self.own_tokens(text), tree, rule, position, min(asked))
         return list(map(scores.pick, asked))
 
-    def _missing(self, paths: list[Path]) -> list[Path]:
-        """Parents come first."""
-        missing: dict[Path, None] = {}
-        for path in paths:
-            while path and path not in self._nodes:
-                missing[path], path = None, path[:-1]
-        return sorted(missing, key=len)
+    def _add(self, paths: list[Path]) -> None:
+        """Missing parents come first, so that the runner computes the paths themselves last."""
+        if missing := [path for path in paths if path and path not in self._nodes]:
+            self._add([path[:-1] for path in missing])
+            for path in missing:
+                self._nodes.setdefault(path, len(self._nodes))
 
     def _pick(self, text: list[int], rule: Rule, position: int) -> Pick | None:
         if len(text) > self.runner.context:
