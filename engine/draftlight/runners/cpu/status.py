@@ -8,6 +8,7 @@ from draftlight.system.machine import usable_cores
 PATHS = {
     "avx512-vnni": ("AVX-512 VNNI", {"avx512f", "avx512bw", "avx512vnni"}),
     "avx-vnni": ("AVX-VNNI", {"avx2", "fma", "f16c", "avxvnni"}),
+    "avx512": ("AVX-512", {"avx512f", "avx512bw"}),
     "avx2": ("AVX2", {"avx2", "fma", "f16c"}),
     "neon": ("Arm NEON", {"neon", "dotprod"}),
     "portable": ("portable", set()),

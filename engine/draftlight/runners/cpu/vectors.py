@@ -13,6 +13,11 @@ _ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float's low 
 _ROUNDER_BITS = 0x4B400000
 _LARGEST_HALF = 65504.0
 _HALF_TO_FLOAT = 2.0**112  # The difference between the two exponent biases.
+_MULTIPLY_PAIRS = {
+    "avx512": (1, "llvm.x86.avx512.pmaddubs.w.512", "llvm.x86.avx512.pmaddw.d.512"),
+    "avx2": (2, "llvm.x86.avx2.pmadd.ub.sw", "llvm.x86.avx2.pmadd.wd"),
+}
+"""For x86 without VNNI: the registers of a vector, and the instructions that multiply bytes and shorts in pairs."""
 
 
 def fma(first: Value, second: Operand, addend: Operand) -> Value:
@@ -90,12 +95,12 @@ def dot(
     `panel(quad)` holds in each lane four bytes, for the inputs from 4 * quad on.
     """
     code = cells[0].code
-    if code.path == "avx2" and bits < 8:
+    if code.path in _MULTIPLY_PAIRS and bits < 8:
         return [_dot_in_shorts(panel, quads, bits, cells, starts) for panel in panels]
     all_sums = [list(starts) for _ in panels]
     for quad, (panel, sums) in product(quads, zip(panels, all_sums, strict=True)):
         weights = panel(quad)
-        if code.path in ("avx2", "portable"):
+        if code.path in (*_MULTIPLY_PAIRS, "portable"):
             for odd in (0, 1):
                 shorts = weights.view(I16) >> 8 if odd else weights.view(I16) & 0xFF
                 for row, cell in enumerate(cells):
@@ -130,14 +135,14 @@ def _in_parts(parts: int, operation: Callable[..., Value], *vectors: Value) -> V
 
 
 def _pinned(vector: Value) -> Value:
-    """The same, but computed here and now. LLVM would regroup the sums, and spill most of AVX2's 16 registers."""
+    """The same, but computed here and now. LLVM would regroup the sums, and spill most of the registers."""
     code = vector.code
 
     def pin(piece: Value) -> Value:
         kind = ir.FunctionType(piece.raw.type, [piece.raw.type])
-        return Value(code, code.builder.asm(kind, "", "=x,0", [piece.raw], side_effect=True))
+        return Value(code, code.builder.asm(kind, "", "=v,0", [piece.raw], side_effect=True))
 
-    return _in_parts(2, pin, vector) if code.path == "avx2" else vector
+    return _in_parts(_MULTIPLY_PAIRS[code.path][0], pin, vector) if code.path in _MULTIPLY_PAIRS else vector
 
 
 def _quad_sums(sums: Value, weights: Value, inputs: Value, bits: int) -> Value:
@@ -154,9 +159,10 @@ def _quad_sums(sums: Value, weights: Value, inputs: Value, bits: int) -> Value:
 def _pair_sums(first: Value, second: Value) -> Value:
     """Products of 16-bit integers, neighbours added."""
     code = first.code
-    if code.path == "avx2":
-        kind = ir.VectorType(I32, LANES // 2)
-        return _in_parts(2, lambda *pieces: code.call("llvm.x86.avx2.pmadd.wd", kind, *pieces), first, second)
+    if code.path in _MULTIPLY_PAIRS:
+        parts, _, name = _MULTIPLY_PAIRS[code.path]
+        kind = ir.VectorType(I32, LANES // parts)
+        return _in_parts(parts, lambda *pieces: code.call(name, kind, *pieces), first, second)
     products = first.convert("sext", I32) * second.convert("sext", I32)
     return products.lanes(range(0, 2 * LANES, 2)) + products.lanes(range(1, 2 * LANES, 2))
 
@@ -164,13 +170,14 @@ def _pair_sums(first: Value, second: Value) -> Value:
 def _dot_in_shorts(
     weights: Callable[[int], Value], quads: range, bits: int, cells: Sequence[Value], starts: Sequence[Value]
 ) -> list[Value]:
-    """AVX2 multiplies bytes twice as fast as shorts, and narrow weights leave room to add up in 16 bits."""
+    """Bytes multiply twice as fast as shorts, and narrow weights leave room to add up in 16 bits."""
     code = cells[0].code
+    parts, name, _ = _MULTIPLY_PAIRS[code.path]
     run = 32767 // (2 * 127 * (2**bits - 1))
     ones = code.constant(1, ir.VectorType(I16, 2 * LANES))
 
     def multiply(*pieces: Value) -> Value:
-        return code.call("llvm.x86.avx2.pmadd.ub.sw", HALVES, *pieces)
+        return code.call(name, ir.VectorType(I16, 2 * LANES // parts), *pieces)
 
     sums = list(starts)
     for begin in range(0, len(quads), run):
@@ -178,7 +185,7 @@ def _dot_in_shorts(
         for quad in quads[begin : begin + run]:
             weight = weights(quad).view(I8)
             for row, cell in enumerate(cells):
-                products = _in_parts(2, multiply, weight, _spread(code, cell + 4 * quad).view(I8))
+                products = _in_parts(parts, multiply, weight, _spread(code, cell + 4 * quad).view(I8))
                 shorts[row] = _pinned(shorts[row] + products)
         sums = [total + _pair_sums(short, ones) for total, short in zip(sums, shorts, strict=True)]
     return sums

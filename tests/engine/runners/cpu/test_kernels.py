@@ -9,6 +9,7 @@ from support import kernel_checks
 
 OTHER_PATHS = {
     "avx-vnni": ("haswell", "+avx2,+fma,+f16c,+avxvnni"),
+    "avx512": ("haswell", "+avx2,+fma,+f16c,+avx512f,+avx512bw"),
     "avx2": ("haswell", "+avx2,+fma,+f16c"),
     "portable": ("generic", ""),
 }
