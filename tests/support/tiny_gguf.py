@@ -33,11 +33,13 @@ HYBRID = {
 }
 # Where a block keeps its float16 scales, and sizes for them that give weights of about 0.1.
 _SCALES = {"Q4_K": {0: 4e-4, 2: 3e-3}, "Q5_K": {0: 2e-4, 2: 3e-3}, "Q6_K": {208: 8e-5}, "Q2_K": {80: 6e-3, 82: 9e-3}}
+_SCALES |= {"Q3_K": {108: 2e-3}, "IQ4_NL": {0: 1.4e-3}, "IQ4_XS": {0: 8e-5}, "IQ3_S": {0: 7e-4}, "IQ3_XXS": {0: 7e-4}}
+_SCALES |= {kind: {0: 2e-3} for kind in ("IQ2_S", "IQ2_XS", "IQ2_XXS")}
 _ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "qwen3_5_text": "qwen35"}
 
 
 def random_blocks(kind, rows, columns, rng):
-    """Valid blocks of a K type, which the `gguf` library can read but not write: [rows, bytes a row]."""
+    """Valid blocks of a K or IQ type, which the `gguf` library can read but not write: [rows, bytes a row]."""
     size, width = gguf.GGML_QUANT_SIZES[gguf.GGMLQuantizationType[kind]]
     blocks = rng.integers(0, 256, (rows * columns // size, width), np.uint8)
     for place, scale in _SCALES[kind].items():
@@ -115,8 +117,9 @@ def _write_shape(writer, config):
 def save_gguf(path, family="llama", *, kind="Q8_0", tokenizer=None, parts=1, edit=None, **options):
     """Write `build_model(family, **options)`, and return the first file's path and the model that the file holds.
 
-    `kind` is the type of the matrices, or a function from a matrix's name to its type. Matrices of K types are
-    random, and the model's weights are replaced by exactly what the file stores. `edit(writer)` may change the header.
+    `kind` is the type of the matrices, or a function from a matrix's name to its type. Matrices of K and IQ types
+    are random, and the model's weights are replaced by exactly what the file stores. `edit(writer)` may change
+    the header.
     """
     model = build_model(family, **options)
     config, architecture = model.config, _ARCHITECTURES.get(family, family)

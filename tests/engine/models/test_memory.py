@@ -44,7 +44,14 @@ def test_the_estimate_counts_both_models_and_both_caches():
 
 @pytest.mark.parametrize(
     ("kind", "bits", "note"),
-    [("Q4_K", 4.625, ""), ("Q8_0", 8.5, ""), ("F16", 8.5, ""), ("Q2_K", 8.5, "Q2_K weights are widened")],
+    [
+        ("Q4_K", 4.625, ""),
+        ("IQ4_XS", 4.375, ""),
+        ("IQ2_S", 4.625, ""),
+        ("Q8_0", 8.5, ""),
+        ("F16", 8.5, ""),
+        ("Q2_K", 8.5, "Q2_K weights are widened"),
+    ],
 )
 def test_a_gguf_file_is_counted_at_its_unpacked_size(tmp_path, kind, bits, note):
     path, model = save_gguf(tmp_path / "a.gguf", kind=kind, **K_SHAPE)

@@ -12,8 +12,11 @@ _COLUMNS = 4096  # Any width that no runner pads.
 
 def as_one_matrix(tag: str | None, size: int, parameters: int) -> StoredMatrix:
     """Stands for weights of so many bytes. `tag` is the quantisation in a GGUF file's name, or None for a folder."""
+    kind = (tag or "").removeprefix("UD-")
+    if kind.startswith(("IQ2", "IQ3", "Q3_K")):  # Such files mix many types, and nearly all are held alike.
+        return StoredMatrix("Q3_K", parameters // _COLUMNS, _COLUMNS)
     for name, format in FORMATS.items():
-        if tag and tag.removeprefix("UD-").startswith(name):
+        if kind.startswith(name):
             return StoredMatrix(name, size * format.block // format.stored_bytes // _COLUMNS, _COLUMNS)
     return StoredMatrix(tag or "BF16", parameters // _COLUMNS, _COLUMNS)
 

@@ -23,7 +23,17 @@ class PanelFormat(formats.Format):
     """
 
     def __str__(self) -> str:
-        return self.name
+        """Formats that agree in this share their compiled products."""
+        return f"{self.bits}_{self.integer_bits}_{self.integer_zero}_{self.factors}_{self.group}"
+
+    @property
+    def integer_bits(self) -> int:
+        """Of the unsigned integers that are multiplied. A cell has the offset for 8 bits only of a whole block."""
+        return self.bits if not self.table else 8 if self.group == BLOCK else 7
+
+    @property
+    def integer_zero(self) -> int:
+        return 1 << self.integer_bits - 1 if self.table else self.zero
 
     @property
     def blocks(self) -> int:
@@ -39,7 +49,7 @@ class PanelFormat(formats.Format):
 
     @property
     def unit_bytes(self) -> int:
-        return self.scales_at + PANEL * (4 + 16 * bool(self.factors))
+        return self.scales_at + PANEL * (4 + self.small_scales)
 
 
 STORED_FORMATS = tuple(PanelFormat(**vars(format)) for format in formats.FORMATS.values())

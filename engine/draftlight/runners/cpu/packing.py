@@ -21,7 +21,7 @@ class Rows(NamedTuple):
     factors: NDArray[np.float16]
     """[rows, units, 2]"""
     small_scales: NDArray[Any] | None = None
-    """[rows, units, 16]"""
+    """[rows, units, 8 or 16]"""
 
 
 def pack(weight: Tensor, start: int, stop: int, format: PanelFormat, mixed: bool) -> Bytes:

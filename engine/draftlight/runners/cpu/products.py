@@ -28,7 +28,7 @@ from draftlight.runners.cpu.layout import (
     PanelFormat,
     Pass,
 )
-from draftlight.runners.cpu.vectors import centres_weights, dot, fma, load_halves, mix
+from draftlight.runners.cpu.vectors import centres_weights, dot, fma, load_halves, look_up, mix
 
 _AHEAD = 2048  # bytes that each panel is prefetched ahead
 _LINES_A_TILE = 3  # prefetches for each panel
@@ -42,6 +42,7 @@ class _Block:
 
     code: Code
     format: PanelFormat
+    table: Value
     panel: Value
     index: Value
 
@@ -58,6 +59,8 @@ class _Block:
         if self.format.bits == 8:
             return stored(quad)
         integers = (stored(quad % 4) >> quad // 4 * 4) & (0x0F * _EACH_BYTE)
+        if self.format.table:
+            return look_up(self.table, integers)
         if upper_bits := self.format.bits - 4:
             vector, bit = divmod(quad * upper_bits, 8)
             upper = stored(4 + vector) << (4 - bit) if bit <= 4 else stored(4 + vector) >> (bit - 4)
@@ -73,11 +76,11 @@ class _Block:
     def minimum(self, part: int) -> Value:
         if self.format.factors == 2:
             return self._small_scale(self._within + 8, 32)
-        return self.scale(part) * float(self.format.zero)
+        return self.scale(part) * float(self.format.integer_zero)
 
     def minima(self) -> list[tuple[Value, int]]:
         """What takes the minima off a product: factors, each with the field of a cell that it multiplies."""
-        if self.format.bits == 8:  # Its offset is taken off in integers.
+        if self.format.integer_bits == 8:  # Its offset is taken off in integers.
             return []
         last = self.minimum(len(self.parts) - 1)
         return [(last * -1.0, CELL_SUM), *((last - self.minimum(0), CELL_HALF_SUM) for _ in self.parts[1:])]
@@ -107,6 +110,10 @@ class _HeldBlock(_Block):
         return self._minima
 
 
+def _table(code: Code, format: PanelFormat) -> Value:
+    return Value(code, _BYTES(list(format.lookup_bytes(format.integer_zero))))
+
+
 def multiply_tasks(code: Code, step: Multiply, run: Pass) -> Value:
     return code.constant(step.panels // step.panels_a_task)
 
@@ -118,15 +125,17 @@ def multiply(code: Code, step: Multiply, run: Pass, task: Value, thread: Value) 
     totals = step.totals + thread * step.totals_stride  # [panels, tokens, 16]
     with code.loop(0, panels * count) as row:
         code.store(code.constant(0.0, FLOATS), totals + 4 * PANEL * row)
-    most = TILINGS[code.path].product_rows
+    most, unit = TILINGS[code.path].product_rows, Variable(code.constant(1.0, F32))
     for number in code.cases(step.format, range(len(FORMATS))):
         format = FORMATS[number]
         first = step.weights + task * panels * step.units * format.unit_bytes
+        arguments = (first, _table(code, format), panels, step.units, step.cells, count, totals)
+        unit.value = code.constant(format.unit, F32)
         for rows in code.cases(code.select(count > most, 0, count), range(most + 1)):
-            code.apart(sweep, first, panels, step.units, step.cells, count, totals, format=format, rows=rows)
+            code.apart(sweep, *arguments, format=format, rows=rows)
     out = code.select(is_head, run.logits, step.out) + 4 * PANEL * task * panels
     with code.loop(0, panels) as panel, code.loop(0, count) as row:
-        total = Variable(code.load(FLOATS, totals + 4 * PANEL * (panel * count + row)))
+        total = Variable(code.load(FLOATS, totals + 4 * PANEL * (panel * count + row)) * unit.value)
         at = out + 4 * (row * step.stride + PANEL * panel)
         with code.when(step.add > 0):
             total.value += code.load(FLOATS, at)
@@ -136,6 +145,7 @@ def multiply(code: Code, step: Multiply, run: Pass, task: Value, thread: Value) 
 def sweep(
     code: Code,
     first: Value,
+    table: Value,
     panels: Value,
     units: Value,
     cells: Value,
@@ -154,7 +164,7 @@ def sweep(
     tiles = count // most
     with code.loop(0, units * format.blocks) as index, code.loop(0, panels, tiling.product_panels) as place:
         starts = [first + (place + n) * panel_bytes for n in range(tiling.product_panels)]
-        blocks = [(_Block if rows else _HeldBlock)(code, format, panel, index) for panel in starts]
+        blocks = [(_Block if rows else _HeldBlock)(code, format, table, panel, index) for panel in starts]
         lead = index * block_bytes + _AHEAD
         lead += code.select(lead < panel_bytes, 0, (panels - 1) * panel_bytes)  # On into the next task's panels.
         own_totals = [totals + 4 * PANEL * (place + n) * count for n in range(tiling.product_panels)]
@@ -183,12 +193,12 @@ def _tile(blocks: list[_Block], cells: Value, totals: list[Value], first: Value,
     """One block of a few panels, times `rows` tokens from `first` on."""
     code, format = cells.code, blocks[0].format
     row_cells = [cells + (first + row) * TILINGS[code.path].cell_bytes for row in range(rows)]
-    offsets = format.bits == 8 and not centres_weights(code)
+    offsets = format.integer_bits == 8 and not centres_weights(code)
     starts = [code.constant(code.load(I32, cell + CELL_OFFSET) if offsets else 0, INTS) for cell in row_cells]
     # For each panel and token, the pairs of factors that add to its total, in order.
     terms: list[list[list[tuple[Value, Value]]]] = [[[] for _ in row_cells] for _ in blocks]
     for part, quads in enumerate(blocks[0].parts):
-        sums = dot([block.integers for block in blocks], quads, format.bits, row_cells, starts)
+        sums = dot([block.integers for block in blocks], quads, format.integer_bits, row_cells, starts)
         for block, own_terms, own_sums in zip(blocks, terms, sums, strict=True):
             scale = block.scale(part)
             for row_terms, cell, integers in zip(own_terms, row_cells, own_sums, strict=True):
@@ -213,12 +223,12 @@ def embed(code: Code, step: Embed, run: Pass, task: Value, _thread: Value) -> No
         format = FORMATS[number]
         panel = step.weights + token // PANEL * step.units * format.unit_bytes
         with code.loop(0, step.units * format.blocks) as index:
-            block = _Block(code, format, panel, index)
+            block = _Block(code, format, _table(code, format), panel, index)
             for part, quads in enumerate(block.parts):
                 scale, minimum = block.scale(part).lane(lane), block.minimum(part).lane(lane)
                 for quad in quads:
                     four = block.integers(quad).lane(lane).view(I8).convert("uitofp", F32)
-                    code.store(four * scale - minimum, out + 4 * (BLOCK * index + 4 * quad))
+                    code.store((four * scale - minimum) * format.unit, out + 4 * (BLOCK * index + 4 * quad))
     with code.when(step.mixed > 0), code.loop(out, out + 4 * step.stride - 4 * BLOCK, 4 * BLOCK) as at:
         for n, floats in enumerate(mix(code.load(FLOATS, at), code.load(FLOATS, at + 4 * LANES))):
             code.store(floats, at + 4 * LANES * n)

@@ -112,6 +112,23 @@ def dot(
     return all_sums
 
 
+def look_up(table: Value, codes: Value) -> Value:
+    """Each byte of `codes`, which is below 16, becomes that lane of `table`."""
+    code, indices = codes.code, codes.view(I8)
+    if code.path == "portable":
+        choices = [code.constant(table.lane(lane), indices.raw.type) for lane in range(16)]
+        for bit in (1, 2, 4, 8):
+            clear = (indices & bit).equals(0)
+            choices = [code.select(clear, *pair) for pair in zip(choices[::2], choices[1::2], strict=True)]
+        return choices[0].view(I32)
+    if code.path == "neon":
+        parts, name = 4, "llvm.aarch64.neon.tbl1.v16i8"
+    else:
+        parts, name = (1, "llvm.x86.avx512.pshuf.b.512") if "512" in code.path else (2, "llvm.x86.avx2.pshuf.b")
+    tables = table.lanes(list(range(16)) * 4)
+    return _in_parts(parts, lambda *pieces: code.call(name, pieces[0].raw.type, *pieces), tables, indices).view(I32)
+
+
 def centres_weights(code: Code) -> bool:
     """Whether `dot` itself takes the 128 off 8-bit weights. Arm's instruction wants both sides signed."""
     return code.path == "neon"

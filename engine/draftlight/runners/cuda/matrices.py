@@ -7,6 +7,9 @@ A packed row is a run of tiles of 256 weights, and each weight is
 where a format leaves out the factors that it lacks. Below 8 bits, 16-bit number j of a tile's `low` holds the low four
 bits of weights j, 64 + j, 128 + j and 192 + j, so that one shift and one mask unpack two neighbours at once. The bits
 above those are in byte j of `high` at 6 bits, and in its nibble j at 5 bits, in the same order.
+
+With a table, `unit * table[code]` stands for `code - zero`. The kernel looks up four neighbours at once, so each eight
+codes lie in order in one word, and the words of one thread lie together.
 """
 
 # Torch leaves `Tensor.unflatten` without types.
@@ -62,6 +65,7 @@ class Packed:
     """float16 [rows, tiles, 8]. Under tile factors, int8 [rows, tiles, 16]: for each 64 weights, four scales, or two
     scales and two offsets."""
     factors: Tensor  # float16 [rows, tiles, 0 or 2]
+    table: Tensor  # uint8 [16], for torch's products: a graph cannot copy it from the host
     dtype = torch.float16
     """What the kernel unpacks to."""
 
@@ -80,6 +84,7 @@ class Packed:
             high=plane(0 if wide else (format.bits - 4) * 32, torch.uint8),
             scales=plane(16, torch.int8) if format.factors else plane(8, torch.float16),
             factors=plane(2 if format.factors else 0, torch.float16),
+            table=torch.tensor(list(format.lookup_bytes()), dtype=torch.uint8, device=device),
         )
 
     def __len__(self) -> int:
@@ -99,19 +104,24 @@ class Packed:
         if bits == 8:
             self.low[rows] = codes ^ 128
             return
-        codes = codes.unflatten(2, (4, 64)).mT.flatten(2)
+        codes = _swap_words(codes) if self.format.table else codes.unflatten(2, (4, 64)).mT.flatten(2)
         self.low[rows] = _join_fields(codes & 15, 4)
         if bits > 4:
             self.high[rows] = _join_fields(codes >> 4, bits - 4)
 
     def floats(self, rows: slice | Tensor, dtype: torch.dtype) -> Tensor:
         format, codes = self.format, self.low[rows]
-        if format.bits < 8:
+        if format.table:
+            codes = self.table[_swap_words(_fields(codes, 4)).int()]
+        elif format.bits < 8:
             codes = _fields(codes, 4)
             if format.bits > 4:
                 codes |= _fields(self.high[rows], format.bits - 4) << 4
             codes = codes.unflatten(2, (64, 4)).mT.flatten(2)
-        signed = codes.view(torch.int8).unflatten(2, (4, -1, format.group))  # [rows, tiles, 4, groups, group]
+        group = 16 if format.factors == 1 else format.group
+        signed = codes.view(torch.int8).unflatten(2, (4, -1, group))  # [rows, tiles, 4, groups, group]
+        if format.unit != 1:
+            signed = signed.to(dtype) * format.unit
         if format.zero and format.bits < 8:
             signed = signed - format.zero
         scales = self.scales[rows].to(dtype).unflatten(2, (4, -1, 1))
@@ -126,6 +136,11 @@ class Packed:
 Matrix = Dense | Packed
 Projection = tuple[Matrix, ...]
 """Matrices that read the same input, with their outputs side by side. Neighbours of one format are one matrix."""
+
+
+def _swap_words(codes: Tensor) -> Tensor:
+    """From [half, step, thread, 8] to [half, thread, step, 8], or back."""
+    return codes.unflatten(2, (2, 4, 4, 8)).transpose(3, 4).flatten(2)
 
 
 def _places(bits: int, beside: Tensor) -> Tensor:

@@ -7,12 +7,13 @@ import itertools
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from draftlight.checkpoint import tensors
-from draftlight.checkpoint.formats import FORMATS, Format
+from draftlight.checkpoint.formats import FORMATS, Format, Unpacked
 from draftlight.runners.cuda.matrices import Dense, Matrix, Packed, Projection
 from draftlight.runners.cuda.memory import TILE, held_as
 
@@ -54,20 +55,26 @@ def load_projection(
     return tuple(matrices)
 
 
-def _read(part: tensors.Tensor, start: int, stop: int, device: torch.device) -> Tensor:
-    """Blocks as bytes if their type has a format, else floats."""
-    if part.kind in FORMATS or part.kind in _FLOATS:
-        return torch.tensor(part.blocks(start, stop), device=device).view(_FLOATS.get(part.kind, torch.uint8))
-    return torch.tensor(part.floats(start, stop), device=device)
+def _read(part: tensors.Tensor, start: int, stop: int, device: torch.device) -> Unpacked | Tensor:
+    """Floats, unless their type has a format."""
+    if part.kind in _FLOATS:
+        return torch.tensor(part.blocks(start, stop), device=device).view(_FLOATS[part.kind])
+    if (format := FORMATS.get(part.kind)) is None:
+        return torch.tensor(part.floats(start, stop), device=device)
+    if not format.on_host:
+        return format.read(torch.tensor(part.blocks(start, stop), device=device), torch.cat)
+    pieces = format.read(part.blocks(start, stop), np.concatenate)
+    return Unpacked(*(torch.tensor(piece, device=device) for piece in pieces if piece is not None))
 
 
-def _fill(matrix: Matrix, rows: slice, source: Tensor) -> None:
-    if isinstance(matrix, Dense):
-        matrix.weights[rows, : matrix.columns] = source
-    elif source.is_floating_point():
-        _round_to_eight_bits(matrix, rows, source)
-    else:
+def _fill(matrix: Matrix, rows: slice, source: Unpacked | Tensor) -> None:
+    if isinstance(source, Unpacked):
+        assert isinstance(matrix, Packed)
         _move(matrix, rows, source)
+    elif isinstance(matrix, Dense):
+        matrix.weights[rows, : matrix.columns] = source
+    else:
+        _round_to_eight_bits(matrix, rows, source)
 
 
 def _round_to_eight_bits(matrix: Packed, rows: slice, floats: Tensor) -> None:
@@ -78,13 +85,13 @@ def _round_to_eight_bits(matrix: Packed, rows: slice, floats: Tensor) -> None:
     matrix.scales[rows] = scales
 
 
-def _move(matrix: Packed, rows: slice, stored: Tensor) -> None:
+def _move(matrix: Packed, rows: slice, stored: Unpacked) -> None:
     format, tiles = matrix.format, matrix.low.shape[1]
 
     def by_tile(part: Tensor) -> Tensor:
         return pad(part, (0, 0, 0, tiles * TILE // format.block - part.shape[1])).reshape(len(part), tiles, -1)
 
-    codes, factors, small_scales = format.read(stored, torch.cat)
+    codes, factors, small_scales = stored
     matrix.write_codes(rows, by_tile(codes))
     halves = by_tile(factors.contiguous().view(torch.float16))
     if not format.factors:
@@ -94,4 +101,6 @@ def _move(matrix: Packed, rows: slice, stored: Tensor) -> None:
     small = small_scales.view(torch.int8)
     if format.factors == 2:
         small = torch.cat([small[..., :8].unflatten(2, (4, 2)), -small[..., 8:].unflatten(2, (4, 2))], 3).flatten(2)
+    elif format.group == 32:
+        small = small.repeat_interleave(2, 2)
     matrix.scales[rows] = small

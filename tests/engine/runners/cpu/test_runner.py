@@ -64,7 +64,9 @@ def mixture(name):
     return "Q6_K" if "v" in name.split(".")[-2][-6:] or "down" in name else "Q4_K"
 
 
-@pytest.mark.parametrize("kind", ["Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q5_0", "F16", mixture])
+@pytest.mark.parametrize(
+    "kind", ["Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K", "Q5_1", "IQ4_XS", "IQ2_XS", "MXFP4", "F16", mixture]
+)
 def test_gguf_files_agree_with_transformers_on_the_same_numbers(tmp_path, kind):
     path, model = save_gguf(tmp_path / "a.gguf", kind=kind, **K_SHAPE)
     assert relative_error(logits(path), model) < 0.08

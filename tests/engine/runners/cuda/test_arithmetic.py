@@ -8,6 +8,7 @@ import pytest
 import torch
 
 from draftlight.checkpoint.footprint import measure
+from draftlight.checkpoint.formats import FORMATS
 from draftlight.measure.synthetic.checks import SMALL
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cuda import memory, repack, runner, selfcheck, torch_ops
@@ -30,7 +31,6 @@ FAMILIES = {
     "some windows": ("qwen2", {"use_sliding_window": True, "sliding_window": 8, "max_window_layers": 1}),
     "layers without rotation": ("smollm3", {"num_hidden_layers": 5}),
 }
-KINDS = ["Q8_0", "Q4_0", "Q4_K", "Q5_K", "Q6_K"]
 
 
 def held(ours, layer):
@@ -68,7 +68,7 @@ def test_any_sequence_of_token_lists_gives_the_logits_of_a_fresh_pass(
         torch.testing.assert_close(logits_of(ours, tokens, last), expected, atol=2e-4, rtol=0)
 
 
-@pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.parametrize("kind", FORMATS)
 def test_gguf_weights_lose_nothing_and_stay_their_size(tmp_path, monkeypatch, kind):
     monkeypatch.setattr(repack, "WEIGHTS_AT_ONCE", 100 * 256)
     monkeypatch.setattr(torch_ops.TorchProducts, "_piece", 200 * 256)
@@ -81,18 +81,19 @@ def test_gguf_weights_lose_nothing_and_stay_their_size(tmp_path, monkeypatch, ki
     tensors = gguf.GGUFReader(path).tensors
     in_file = sum(tensor.n_bytes for tensor in tensors if len(tensor.shape) == 2 and "embd" not in tensor.name)
     size = sum(matrix.nbytes for matrix in weights.matrices())
-    assert in_file <= size <= 1.03 * in_file
+    count = sum(tensor.n_elements for tensor in tensors if len(tensor.shape) == 2 and "embd" not in tensor.name)
+    assert in_file <= size <= max(1.03 * in_file, count * 4.625 / 8)
     assert size == memory.plan(measure(open_checkpoint(path)), 200, 0).weights
     assert kind in ours.description
 
 
 def test_a_file_of_mixed_kinds_keeps_each_and_widens_the_rest(tmp_path):
-    kinds = {"v_proj": "Q6_K", "up_proj": "F16", "down_proj": "Q5_0", "lm_head": "Q6_K"}
+    kinds = {"v_proj": "Q6_K", "up_proj": "F16", "down_proj": "Q5_1", "lm_head": "Q6_K"}
     path, model = save_gguf(tmp_path / "a.gguf", kind=lambda name: kinds.get(name.split(".")[-2], "Q4_K"), **K_SHAPE)
     ours, tokens = cuda_runner(path), some_tokens(20)
     formats = [[matrix.format and matrix.format.name for matrix in projection] for projection in held(ours, 0)]
     assert formats == [["Q4_K", "Q6_K"], ["Q4_K"], ["Q4_K", None], ["Q8_0"]]
-    assert "Q5_0 weights run at 8 bits" in ours.description
+    assert "Q5_1 weights run at 8 bits" in ours.description
     assert selfcheck.difference(logits_of(ours, tokens, 20), reference_logits(model, tokens, 20)) < 0.05
 
 

@@ -14,7 +14,8 @@ from support.gpu import HAS_TRITON
 
 CAPABILITIES = [(8, 0), (8, 6), (8, 9), (9, 0), (10, 0), (12, 0)]
 CPU = torch.device("cpu")
-MATRICES = [Packed.zeros(format, 1, 1, CPU) for format in FORMATS.values()]
+SHAPES = {(one.bits, one.factors, bool(one.table)): one for one in FORMATS.values()}  # Others differ in constants.
+MATRICES = [Packed.zeros(format, 1, 1, CPU) for format in SHAPES.values()]
 MATRICES += [Dense.zeros(dtype, 1, 1, CPU) for dtype in (torch.float16, torch.bfloat16)]
 
 
@@ -25,7 +26,7 @@ def bindings():
 
 @pytest.mark.parametrize("capability", CAPABILITIES, ids=str)
 def test_the_cuda_sources_compile(bindings, capability):
-    """Each format meets each card, and between them each width."""
+    """Each shape of format meets each card, and between them each width."""
     overlap = capability >= (9, 0)
     assert b"decide" in nvrtc.compile_source("pick.cu", pick.macros_for(overlap), capability)
     assert b"adjust" in nvrtc.compile_source("adjust.cu", adjust.MACROS, capability)

@@ -24,7 +24,7 @@ TARGET = Target(torch.device(DEVICE), torch.float16, keeps_bfloat16=True)
 def stored(kind, rows, columns, spread=0.1):
     """A tensor, and what the `gguf` library reads from it."""
     how, rng = gguf.GGMLQuantizationType[kind], np.random.default_rng(rows)
-    if "K" in kind:
+    if "K" in kind or "IQ" in kind:
         blocks = random_blocks(kind, rows, columns, rng)
     else:
         blocks = gguf.quantize(rng.normal(0, spread, (rows, columns)).astype(np.float32), how).view(np.uint8)
@@ -53,6 +53,9 @@ def normal(*size):
         (["Q4_K"], 768),
         (["Q5_K"], 512),
         (["Q6_K"], 512),
+        (["Q5_0", "IQ4_NL", "MXFP4"], 352),
+        (["Q3_K", "IQ4_XS", "IQ3_S", "IQ3_XXS"], 512),
+        (["IQ2_S", "IQ2_XS", "IQ2_XXS"], 512),
         (["F16"], 9 * 256 + 8),
         (["BF16"], 328),
         (["Q4_K", "Q4_K", "Q6_K", "BF16"], 512),

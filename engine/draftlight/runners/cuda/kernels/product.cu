@@ -5,7 +5,8 @@
 // rows. Its warps take tiles of 256 columns in turn, and their sums are added in a fixed order, so a token's result has
 // the same bits in a pass of any width.
 //
-// Set by the caller: BITS, ZERO, FACTORS, BFLOAT (the layout); OCTETS (tokens / 8); STACK, WARPS, OVERLAP.
+// Set by the caller: BITS, ZERO, FACTORS, BFLOAT (the layout); OCTETS (tokens / 8); STACK, WARPS, OVERLAP. For a layout
+// with a table also TABLE0 to TABLE3, which hold its sixteen bytes plus 128, and HALVINGS: the unit is 2^-HALVINGS.
 typedef unsigned int u32;
 typedef unsigned short u16;
 typedef unsigned char u8;
@@ -63,6 +64,16 @@ INLINE Tile fetch(Planes planes, long long at, int quarter) {
 // 0x6400 + n is the float16 1024 + n.
 INLINE u32 signed_bytes(u32 bytes, u32 order) { return sub2(__byte_perm(bytes ^ 0x80808080, 0x64646464, order), 0x64806480); }
 
+#ifdef TABLE0
+// The values of two of the four codes in the low half of `codes`. A byte permutation chooses among only eight bytes.
+INLINE u32 look_up(u32 codes, u32 order) {
+  const u32 within = codes & 0x7777, upper = masked(codes >> 1, 0x4444, 0x3210);
+  const u32 bytes = __byte_perm(__byte_perm(TABLE0, TABLE1, within), __byte_perm(TABLE2, TABLE3, within), upper);
+  // Each halving lowers the exponent of 1024 + n by one.
+  return sub2(__byte_perm(bytes, 0x64646464 - HALVINGS * 0x04040404, order), 0x64806480 - HALVINGS * 0x04000400);
+}
+#endif
+
 // The first of the eight neighbouring columns that a thread handles in one of a tile's eight steps.
 INLINE int column_of(int step, int quarter) { return BITS == 8 ? step / 2 * 64 + quarter * 16 + step % 2 * 8 : step * 32 + quarter * 8; }
 
@@ -85,6 +96,9 @@ INLINE void unpack(const Tile& tile, int step, int quarter, u32* pairs) {
 #pragma unroll
   for (int i = 0; i < 4; i++) {
     u32 codes;
+#ifdef TABLE0
+    codes = look_up(word(tile.low[step / 4], step % 4) >> i / 2 * 16, i % 2 ? 0x4342 : 0x4140);
+#else
     if (BITS == 8) {
       codes = signed_bytes(word(tile.low[sixty_four % (BYTES / 64)], 2 * half + i / 2), i % 2 ? 0x4342 : 0x4140);
     } else {
@@ -99,6 +113,7 @@ INLINE void unpack(const Tile& tile, int step, int quarter, u32* pairs) {
       }
       codes = sub2(codes, 0x64006400 + ZERO * 0x10001);
     }
+#endif
     pairs[i] = FACTORS == 2 ? fma2(codes, scale, offset) : mul2(codes, scale);
   }
 }

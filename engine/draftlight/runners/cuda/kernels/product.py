@@ -1,5 +1,8 @@
 """Launches product.cu. `TorchProducts` says what it computes."""
 
+import math
+import struct
+
 import torch
 from torch import Tensor
 
@@ -16,6 +19,9 @@ def macros_for(matrix: Matrix, count: int, overlap: bool) -> nvrtc.Macros:
     if isinstance(matrix, Packed):
         format, stack = matrix.format, 1 if count <= 8 else 2
         layout = {"BITS": format.bits, "ZERO": format.zero, "FACTORS": format.factors, "BFLOAT": 0, "STACK": stack}
+        if format.table:
+            layout |= {f"TABLE{n}": word for n, word in enumerate(struct.unpack("<4i", format.lookup_bytes(128)))}
+            layout["HALVINGS"] = -int(math.log2(format.unit))
     else:  # A second row group of 16-bit weights would not fit the registers.
         layout = {"BITS": 16, "ZERO": 0, "FACTORS": 0, "BFLOAT": int(matrix.dtype == torch.bfloat16), "STACK": 1}
     octets = next(octets for octets in (1, 2, 4, 8) if 8 * octets >= count)
