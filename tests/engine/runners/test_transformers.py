@@ -12,8 +12,10 @@ from safetensors.torch import load_file, save_file
 
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.protocol import RunnerOptions, shared_prefix
+from draftlight.runners.sampling import Rule
 from draftlight.runners.transformers import placement
 from draftlight.runners.transformers.runner import TransformersRunner
+from draftlight.runners.tree import NO_GUESSES, Tree
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError
 from support.gpu import logits_of, reference_logits, some_tokens
 from support.tiny import SHAPE, build_model, byte_tokenizer, save_model
@@ -38,11 +40,9 @@ REWINDING = {
     "gemma4_text": WINDOW | GEMMA_4 | {"num_hidden_layers": 4, "layer_types": ALTERNATING * 2, "global_head_dim": 32},
     "llama4_text": {"attention_chunk_size": 8, "num_local_experts": 2, "intermediate_size_mlp": 64},
 }
-PLAIN_ONLY = {
+HYBRID = {
     "qwen3_5_text": QWEN_3_5,
     "lfm2": {"layer_types": ["conv", "full_attention"]},
-    "mamba": {"state_size": 8},
-    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
     "falcon_h1": {
         "mamba_n_heads": 8,
         "mamba_d_head": 16,
@@ -50,6 +50,10 @@ PLAIN_ONLY = {
         "mamba_chunk_size": 16,
         "mamba_d_ssm": 128,
     },
+}
+PLAIN_ONLY = {
+    "mamba": {"state_size": 8},
+    "jamba": {"attn_layer_period": 2, "attn_layer_offset": 1, "num_experts": 2},
     "recurrent_gemma": {"num_hidden_layers": 3, "attention_window_size": 8, "lru_width": 64},
 }
 
@@ -64,11 +68,11 @@ def assert_right(runner, model, tokens, last):
     )
 
 
-@pytest.mark.parametrize("family", [*REWINDING, *PLAIN_ONLY])
+@pytest.mark.parametrize("family", [*REWINDING, *HYBRID, *PLAIN_ONLY])
 def test_any_sequence_of_token_lists_gives_the_logits_of_a_fresh_pass(tmp_path, family):
-    config = (REWINDING | PLAIN_ONLY)[family]
+    config = (REWINDING | HYBRID | PLAIN_ONLY)[family]
     runner, model = start(save_model(tmp_path, family, **config)), build_model(family, **config)
-    assert (runner.cannot_rewind is None) == (family in REWINDING)
+    assert (runner.cannot_rewind is None) == (family not in PLAIN_ONLY)
     rng, tokens = random.Random(1), []
     for step in range(24):
         keep = rng.choice([len(tokens), len(tokens), max(0, len(tokens) - 3), rng.randint(0, len(tokens))])
@@ -78,6 +82,24 @@ def test_any_sequence_of_token_lists_gives_the_logits_of_a_fresh_pass(tmp_path, 
         if step % 5 == 0:
             runner.read(tokens[:-1])
         assert_right(runner, model, tokens, min(len(tokens), rng.choice([1, 1, 2, 9])))
+
+
+@pytest.mark.parametrize("family", HYBRID)
+@pytest.mark.parametrize("drafting", [False, True])
+def test_a_hybrid_model_takes_guesses_back_without_reading_anything_again(tmp_path, family, drafting):
+    runner, model = start(save_model(tmp_path, family, **HYBRID[family])), build_model(family, **HYBRID[family])
+    rng, text = random.Random(2), some_tokens(1)
+    for step in range(12):
+        guesses = some_tokens(rng.randint(0, 7), step)
+        if drafting:
+            paths = [guesses[:depth] for depth in range(len(guesses) + 1)]
+            rows = [runner.score(text + path, NO_GUESSES, Rule(drafting=True), 0).logits[0] for path in paths]
+        else:
+            rows = list(runner.score(text, Tree.chain(guesses), Rule(), 0).logits)
+        expected = reference_logits(model, text + guesses, len(rows))
+        torch.testing.assert_close(torch.stack(list(map(torch.tensor, rows))), expected, atol=2e-4, rtol=0)
+        text = [*text, *guesses[: rng.randint(0, len(guesses))], 258]
+        assert runner.cached(text) >= len(text) - 1
 
 
 def test_a_hybrid_model_regenerates_without_reading_the_whole_prompt_again(tmp_path):

@@ -1,7 +1,8 @@
 """A transformers cache that knows which tokens it holds, and how far back it can go."""
 
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 from transformers.cache_utils import (
@@ -19,7 +20,8 @@ SNAPSHOTS = 3
 # Exact types: a subclass may keep state that we know nothing of.
 _ATTENTION = {DynamicLayer, DynamicSlidingWindowLayer, DummyLayer}
 _RECURRENT = {LinearAttentionLayer, LinearAttentionAndFullAttentionLayer}
-_RECURRENT_FIELDS = ("conv_states", "recurrent_states", "cumulative_length_linear")
+Snapshot = list[dict[str, Any]]
+"""The fields of each recurrent layer."""
 
 
 class TokenCache:
@@ -29,14 +31,17 @@ class TokenCache:
         self._config = model.config
         # A model with a cache class of its own builds one in its first pass.
         self._ours = bool(model._supports_default_dynamic_cache())
+        self.records = False
+        """Recurrent layers hand over their state after each of a pass's last tokens. Set it before `clear`."""
         self.clear()
         kinds = {type(layer) for layer in self.state.layers} if self._ours else {object}
         self.rewinds = kinds <= _ATTENTION
-        self._restores = not self.rewinds and kinds <= _ATTENTION | _RECURRENT
+        self.restores = not self.rewinds and kinds <= _ATTENTION | _RECURRENT
 
     def clear(self) -> None:
         self.tokens: list[int] = []
-        self._snapshots: dict[int, list[dict[str, Any]]] = {}
+        self._in_prompts: dict[int, Snapshot] = {}
+        self._recent: dict[int, Snapshot] = {}
         self.state: Any = DynamicCache(config=self._config) if self._ours else None
         for layer in getattr(self.state, "layers", ()):
             if type(layer) is DynamicSlidingWindowLayer:
@@ -47,16 +52,24 @@ class TokenCache:
         shared = min(shared_prefix(self.tokens, tokens), most)
         if self.rewinds or shared == len(self.tokens):
             return shared
-        return max((length for length in self._snapshots if length <= shared), default=0)
+        return max((length for length in (*self._in_prompts, *self._recent) if length <= shared), default=0)
 
-    def snapshot(self) -> None:
-        """Taken while a prompt is read, it spares a regenerated reply or the next turn from reading the chat again."""
-        if self._restores and self.tokens:
-            self._snapshots[len(self.tokens)] = [
-                {field: copy.deepcopy(getattr(layer, field)) for field in _RECURRENT_FIELDS}
-                for layer in self._recurrent_layers()
-            ]
-            self._snapshots = dict(sorted(self._snapshots.items())[-SNAPSHOTS:])
+    @contextmanager
+    def adding(self, new: Sequence[int], undo: int) -> Iterator[None]:
+        """Around a pass, after which the last `undo` tokens of the cache may have to be taken back."""
+        end, recorded = len(self.tokens) + len(new), min(undo, len(new)) * self.records
+        if self.restores and self.tokens and len(new) > max(recorded, 1):
+            # It spares a regenerated reply or the next turn from reading the whole chat again.
+            self._in_prompts[len(self.tokens)] = self._snapshot(0)
+            self._in_prompts = dict(sorted(self._in_prompts.items())[-SNAPSHOTS:])
+        self._recent = {length: saved for length, saved in self._recent.items() if length >= end - undo}
+        for layer in self._recurrent_layers() * self.records:
+            layer.activate_past_recording(recorded)
+        yield
+        self.tokens += new
+        self._recent |= {end - back: self._snapshot(back) for back in range(1, recorded + 1)}
+        for layer in self._recurrent_layers() * self.records:
+            LinearAttentionLayer.crop(layer, 0)  # Drops what was recorded.
 
     def keep(self, count: int) -> None:
         """Go back to a length that `usable` gave."""
@@ -72,10 +85,12 @@ class TokenCache:
                 DynamicLayer.crop(layer, -surplus)
                 if layer.is_sliding:
                     layer.cumulative_length = count
-        if self._restores:
-            for layer, fields in zip(self._recurrent_layers(), self._snapshots[count], strict=True):
+        if self.restores:
+            for layer, fields in zip(self._recurrent_layers(), (self._in_prompts | self._recent)[count], strict=True):
                 vars(layer).update(copy.deepcopy(fields))
-            self._snapshots = {length: saved for length, saved in self._snapshots.items() if length <= count}
+            for snapshots in (self._in_prompts, self._recent):
+                for length in [length for length in snapshots if length > count]:
+                    del snapshots[length]
         del self.tokens[count:]
 
     def recurrent_states(self) -> list[Any]:
@@ -83,4 +98,19 @@ class TokenCache:
         return [state for states in found for state in states.values() if state is not None]
 
     def _recurrent_layers(self) -> list[Any]:
-        return [layer for layer in self.state.layers if type(layer) in _RECURRENT]
+        return [layer for layer in getattr(self.state, "layers", ()) if type(layer) in _RECURRENT]
+
+    def _snapshot(self, back: int) -> Snapshot:
+        """Of so many tokens ago. Raises `IndexError` if a layer has not recorded that far."""
+
+        def fields(layer: Any) -> dict[str, Any]:
+            inputs, states = dict(layer.conv_states), dict(layer.recurrent_states)
+            for index in inputs:
+                if (kept := inputs[index]) is not None:
+                    inputs[index] = kept[..., : kept.shape[-1] - back][..., -layer.conv_kernel_size[index] :].clone()
+                if states[index] is not None:
+                    states[index] = layer.recurrent_states_history[index][-back] if back else states[index].clone()
+            length = layer.cumulative_length_linear - back
+            return {"conv_states": inputs, "recurrent_states": states, "cumulative_length_linear": length}
+
+        return list(map(fields, self._recurrent_layers()))

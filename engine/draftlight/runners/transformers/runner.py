@@ -1,6 +1,7 @@
 """The transformers runner."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -16,6 +17,7 @@ from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.system.quiet import quiet
 from draftlight.trace.events import Notice
+from draftlight.trace.settings import MAX_DRAFT
 
 _STEP_COST = 16
 """About how many tokens of a prompt cost as much as one pass over a single token."""
@@ -66,13 +68,24 @@ class TransformersRunner:
             self.cannot_rewind = f"{name} has no cache that could take back a rejected guess."
             self.notices.append(Notice("runner", f"{name} reads the whole chat again for each token, which is slow."))
         if self._caching and not self._cache.rewinds:
-            self.cannot_rewind = f"{name} has recurrent layers, whose state cannot take back a rejected guess."
             if states := self._cache.recurrent_states():
                 # Mamba starts from an empty state whenever it is given several tokens: then a NaN there is lost.
                 for state in states:
                     state.fill_(torch.nan)
                 self._continues = bool(self._forward([0, 1], 1).isnan().any())
+            if not (self._continues and self._cache.restores and self._starts_recording()):
+                self.cannot_rewind = f"{name} has recurrent layers, whose state cannot take back a rejected guess."
         self._cache.clear()
+
+    def _starts_recording(self) -> bool:
+        self._cache.records = True
+        self._cache.clear()
+        try:
+            self._catch_up([0, 1], 0, 1, 0)
+            self._catch_up([0, 1, 0, 1, 0], 2, 3, 3)
+        except IndexError:
+            self._cache.records = False
+        return self._cache.records
 
     def cached(self, tokens: Sequence[int]) -> int:
         return self._usable(tokens, len(tokens))
@@ -82,16 +95,18 @@ class TransformersRunner:
             self._advance(tokens, 0).cpu()  # Waits for a GPU, or progress and Stop would run ahead of the work.
 
     def score(self, text: list[int], tree: Tree, rule: Rule, position: int, first: int = ROOT) -> HostScores:
-        return HostScores(self.logits(tree.after(text), len(tree.tokens) - first), text, tree, rule, position)
+        # A draft adds its guesses one pass at a time, and may have to take them all back.
+        logits = self.logits(tree.after(text), len(tree.tokens) - first, MAX_DRAFT * rule.drafting)
+        return HostScores(logits, text, tree, rule, position)
 
-    def logits(self, tokens: Sequence[int], last: int) -> Floats:
+    def logits(self, tokens: Sequence[int], last: int, undo: int = 0) -> Floats:
         early = self._rotary_switch - (len(tokens) - last)
         if 0 < early < last:
             logits = torch.cat(
                 [self._advance(tokens[: self._rotary_switch], early), self._advance(tokens, last - early)]
             )
         else:
-            logits = self._advance(tokens, last)
+            logits = self._advance(tokens, last, undo)
         return logits.cpu().float().numpy()
 
     def forget(self) -> None:
@@ -107,7 +122,7 @@ class TransformersRunner:
             return 0
         return self._cache.usable(tokens, most)
 
-    def _advance(self, tokens: Sequence[int], last: int) -> torch.Tensor:
+    def _advance(self, tokens: Sequence[int], last: int, undo: int = 0) -> torch.Tensor:
         if self._model is None:
             raise DraftlightError("The model is unloaded. Load it again.")
         if not last <= len(tokens) <= self.context:
@@ -116,7 +131,7 @@ class TransformersRunner:
             torch.set_num_threads(self._threads)
         try:
             with torch.inference_mode():
-                return self._catch_up(tokens, self._usable(tokens, len(tokens) - last), max(last, 1))
+                return self._catch_up(tokens, self._usable(tokens, len(tokens) - last), max(last, 1), max(last, undo))
         except BaseException as error:
             self._cache.clear()  # Some layers have the new tokens and some do not.
             if not is_out_of_memory(error):
@@ -129,16 +144,15 @@ class TransformersRunner:
                 f"{f'a context of about {fits:,} tokens' if fits else 'a smaller model'} would fit."
             ) from error
 
-    def _catch_up(self, tokens: Sequence[int], kept: int, last: int) -> torch.Tensor:
+    def _catch_up(self, tokens: Sequence[int], kept: int, last: int, undo: int) -> torch.Tensor:
         if not self._continues and _STEP_COST * (len(tokens) - kept - 1) > len(tokens):
             kept = 0
         self._cache.keep(kept)
         new = tokens[kept:]
-        if len(new) > 1:
-            self._cache.snapshot()
-        if kept and not self._continues:
-            return torch.cat([self._forward([token], 1) for token in new])[-last:]
-        return self._forward(new, last)
+        with self._cache.adding(new, undo) if self._caching else nullcontext():
+            if kept and not self._continues:
+                return torch.cat([self._forward([token], 1) for token in new])[-last:]
+            return self._forward(new, last)
 
     def _forward(self, new: Sequence[int], last: int) -> torch.Tensor:
         if max(new) >= self.vocab_size:  # On a GPU, the failed lookup would spoil the device for the whole process.
@@ -149,7 +163,6 @@ class TransformersRunner:
         output = self._model(input_ids=torch.tensor([list(new)], device=self._device), **inputs)
         if self._caching:
             self._cache.state = output["cache"]
-            self._cache.tokens += new
         logits: torch.Tensor = output.logits[0, -last:]
         return logits
 
