@@ -18,7 +18,7 @@ from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.reply import write_reply
 from draftlight.decoding.sequence import TokenSequence
 from draftlight.info import EngineInfo
-from draftlight.runners.sampling import Constraint, Rule
+from draftlight.runners.sampling import Constraint
 from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughMemoryError, check_cancel
 from draftlight.system.validation import InvalidError
 from draftlight.trace.events import Event, Finished, Notice, OnProgress, Round
@@ -141,7 +141,7 @@ class Engine:
         check_cancel(cancel)
         reply = [token for event in events if isinstance(event, Round) for token in event.token_ids]
         with self._turn() as pair:
-            rule = Rule.of(settings, drafting=True, limit=pair.target.vocab_size)
+            rule = pair.rule(settings, drafting=True)
             return survey.record(pair, self._fit(prompt, settings).ids, reply, rule, cancel)
 
     def forget(self) -> None:

@@ -77,7 +77,7 @@ def load(
             cancel=cancel,
         )
         started = _start(target, choice.runner, options, runner == "auto")
-        pair = LoadedPair(started, vocabulary, prompter.end_ids, time.perf_counter)
+        pair = LoadedPair(started, vocabulary, prompter.end_ids, time.perf_counter, target.suppressed_ids)
         on_failure.callback(pair.close)
         report(Progress("measure", "Timing the model"))
         measure_target(pair, cancel)

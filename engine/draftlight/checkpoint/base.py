@@ -58,6 +58,8 @@ class Checkpoint(ABC):
     """Those that hold the weights."""
     sampling_defaults: Mapping[str, float]
     """The maker's advice, by the names of `Settings`."""
+    suppressed_ids: frozenset[int] = frozenset()
+    """Tokens that the maker would never have it write."""
     has_template: bool
     """It has a chat template, so it was made for chat."""
     chat_defaults = ChatDefaults()

@@ -20,7 +20,7 @@ TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "tekken.js
 _CAUSAL_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
 _DRAFTER_CLASS = re.compile(r"Eagle3|CausalLMEagle|DFlash|DSpark|Assistant(ForCausalLM|Model)")
 _UNAPPLIED = (
-    *("suppress_tokens", "begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
+    *("begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
     *("no_repeat_ngram_size", "min_length", "min_new_tokens"),
 )
 """Values of a generation config that change what transformers writes, and not what Draftlight does."""
@@ -75,6 +75,7 @@ class FolderCheckpoint(Checkpoint):
             raise UnusableError(name, f"{reason}. Save it again after PEFT's merge_and_unload")
         self._generation = read_json(path / "generation_config.json")
         self.sampling_defaults = sampling_advice(self._generation)
+        self.suppressed_ids = token_ids([self._generation.get("suppress_tokens")])
         stop = self._generation.get("stop_strings")
         strings = stop if isinstance(stop, list) else [stop]
         self.chat_defaults = ChatDefaults(stop=tuple(text for text in strings if text and isinstance(text, str)))

@@ -8,7 +8,7 @@ from draftlight.decoding.draft import Draft, grow
 from draftlight.decoding.drafters.grammar import GrammarGuesser
 from draftlight.decoding.drafters.protocol import Drafter, Guesser
 from draftlight.decoding.loaded_pair import LoadedPair
-from draftlight.runners.sampling import Constraint, Rule
+from draftlight.runners.sampling import Constraint
 from draftlight.trace.events import Event, Notice
 from draftlight.trace.settings import Settings
 
@@ -19,7 +19,7 @@ _READ_WITH_A_GUESS = 64
 class Drafting:
     def __init__(self, pair: LoadedPair, settings: Settings, constraint: Constraint | None, cancel: Flag) -> None:
         self._pair, self._cancel = pair, cancel
-        self._rule = Rule.of(settings, constraint, drafting=True, limit=pair.target.vocab_size)
+        self._rule = pair.rule(settings, constraint, drafting=True)
         self._grammar: list[Guesser] = (
             [GrammarGuesser(constraint)] if constraint and not pair.target.cannot_rewind else []
         )

@@ -8,17 +8,28 @@ from draftlight.decoding.drafters.protocol import Drafter
 from draftlight.decoding.estimates import PassCosts
 from draftlight.decoding.pacing import Pacer
 from draftlight.runners.protocol import Runner
+from draftlight.runners.sampling import Constraint, Rule
+from draftlight.trace.settings import Settings
 
 
 class LoadedPair:
     def __init__(
-        self, target: Runner, vocabulary: Vocabulary, end_ids: frozenset[int], clock: Callable[[], float]
+        self,
+        target: Runner,
+        vocabulary: Vocabulary,
+        end_ids: frozenset[int],
+        clock: Callable[[], float],
+        suppressed_ids: frozenset[int] = frozenset(),
     ) -> None:
         self.target, self.vocabulary, self.end_ids, self.clock = target, vocabulary, end_ids, clock
-        self.costs = PassCosts()
+        self._suppressed_ids, self.costs = suppressed_ids, PassCosts()
         self.drafters: list[Drafter] = []
         """The cheapest comes first."""
         self.set_draft(None)
+
+    def rule(self, settings: Settings, constraint: Constraint | None = None, *, drafting: bool = False) -> Rule:
+        limit = self.target.vocab_size if drafting else None
+        return Rule.of(settings, constraint, drafting=drafting, limit=limit, suppressed=self._suppressed_ids)
 
     def set_draft(self, drafter: Drafter | None) -> None:
         for old in self.drafters:

@@ -12,7 +12,7 @@ from draftlight.decoding.prefill import prefill
 from draftlight.decoding.round import run_round
 from draftlight.decoding.sequence import TokenSequence
 from draftlight.decoding.timing import ReplyTimer
-from draftlight.runners.sampling import Constraint, Rule
+from draftlight.runners.sampling import Constraint
 from draftlight.trace.events import Event, Finished, Notice, Reason, Round
 from draftlight.trace.figures import Figures
 from draftlight.trace.settings import DRAFT_SETTINGS, Settings
@@ -29,7 +29,7 @@ def write_reply(
     """`began` is when the caller asked, by the pair's clock."""
     seed = secrets.randbelow(2**31) if settings.seed is None else settings.seed
     settings, prompt = replace(settings, seed=seed), sequence.tokens[:-1]
-    rule, drafting = Rule.of(settings, constraint), Drafting(pair, settings, constraint, sequence.cancel)
+    rule, drafting = pair.rule(settings, constraint), Drafting(pair, settings, constraint, sequence.cancel)
     timer, cached, first_token = ReplyTimer(pair, sequence, rule), pair.target.cached(prompt), None
 
     # All that is not decoding comes first, so that the rounds time only that.

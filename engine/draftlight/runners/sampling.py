@@ -5,7 +5,7 @@ only on (seed, i, token id). That is an exact sample, and two models that use th
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple, Protocol, Self
@@ -26,6 +26,7 @@ WEIGHT_OF_BEST = 2**40
 """Top-p adds up whole numbers on this scale, so that its cut does not depend on the order or rounding of a sum."""
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 STRIDE, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+_SUPPRESSING = -1e6  # A bias that leaves a token no chance, unless a constraint allows no other.
 _MASK = 2**64 - 1
 _LEAST_FLOAT = float(np.finfo(np.float32).min)
 _LUCKY = np.uint64(2**64 - 2**54)  # Below this hash, the noise is below `_USUAL_NOISE`.
@@ -74,6 +75,7 @@ class Rule:
         *,
         drafting: bool = False,
         limit: int | None = None,
+        suppressed: Iterable[int] = (),
     ) -> Self:
         return cls(
             seed=settings.seed or 0,
@@ -84,7 +86,7 @@ class Rule:
             repetition_penalty=settings.repetition_penalty,
             presence_penalty=settings.presence_penalty,
             frequency_penalty=settings.frequency_penalty,
-            logit_bias=tuple(dict(settings.logit_bias).items()),
+            logit_bias=tuple((dict(settings.logit_bias) | dict.fromkeys(suppressed, _SUPPRESSING)).items()),
             constraint=constraint,
             top_choices=settings.top_choices,
             drafting=drafting,

@@ -100,12 +100,12 @@ def test_weights_that_would_run_wrongly_are_refused(copy, name, tensor, cause):
 def test_unused_parts_of_a_folder_are_named(copy, tiny_target):
     assert open_checkpoint(tiny_target).notices == ()
     add_tensors(copy, **{"v_head.weight": np.ones(4, np.float32), "v_head.bias": np.ones(4, np.float32)})
-    generation = json.dumps({"suppress_tokens": [3], "min_length": 0, "stop_strings": "END"})
+    generation = json.dumps({"bad_words_ids": [[3]], "min_length": 0, "stop_strings": "END"})
     arrange(copy, {"lora/adapter_model.safetensors": "", "generation_config.json": generation})
     arrange(copy, dict.fromkeys(["mtp.safetensors", "consolidated.safetensors", "._model.safetensors"], ""))
     checkpoint = open_checkpoint(copy)
     parts = (
-        "its generation config's suppress_tokens",
+        "its generation config's bad_words_ids",
         "the LoRA adapter in lora",
         "mtp.safetensors",
         "the tensor v_head.bias and 1 more",

@@ -1,5 +1,7 @@
 """Whole replies through `draftlight.load`, on the two runners that use torch."""
 
+import json
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from draftlight.system import devices
 from draftlight.system.errors import NotEnoughMemoryError
 from support.gpu import record_on_tape
 from support.tiny import END, build_model, save_model
+from support.tiny_gguf import HYBRID, save_gguf
 
 PROMPT = "The quick brown fox jumps over the quick brown dog. " * 2
 WINDOW = {"sliding_window": 8}
@@ -34,6 +37,7 @@ def generated(model, ids):
         ("cuda", "mistral", WINDOW),
         ("transformers", "mistral", WINDOW),
         ("transformers", "gpt2", {}),
+        ("transformers", "qwen3_5_text", HYBRID),
     ],
 )
 def test_drafting_gives_the_ids_of_plain_and_of_generate(tmp_path, monkeypatch, name, family, config):
@@ -55,6 +59,23 @@ def test_drafting_gives_the_ids_of_plain_and_of_generate(tmp_path, monkeypatch, 
         ids, verdicts = reply(engine, draft_max=4, **sampled)
         assert ids == reply(engine, draft_max=0, **sampled)[0]
         assert {"accepted", "rejected"} <= verdicts
+
+
+@pytest.mark.parametrize("stored_in", ["folder", "gguf"])
+def test_tokens_that_the_maker_suppresses_are_left_out_as_by_generate(tmp_path, stored_in):
+    model = build_model()
+    with draftlight.load(save_model(tmp_path), None, "transformers", 200, device="cpu") as engine:
+        prompt = engine.encode(PROMPT)
+    banned = model.generation_config.suppress_tokens = sorted(set(generated(model, prompt)[:6]))
+    (tmp_path / "generation_config.json").write_text(json.dumps({"suppress_tokens": banned}))
+    path = str(tmp_path)
+    if stored_in == "gguf":
+        key = "tokenizer.ggml.suppress_tokens"
+        path, _ = save_gguf(tmp_path / "a.gguf", kind="F32", edit=lambda writer: writer.add_array(key, banned))
+    with draftlight.load(path, path, "transformers", 200, device="cpu") as engine:
+        assert reply(engine, draft_max=4, lookup=False) == (generated(model, prompt), {"accepted"})
+        forced = {"temperature": 2, "seed": 1, "logit_bias": {banned[0]: 100}}
+        assert not set(reply(engine, **forced)[0]) & set(banned)
 
 
 def test_a_recurrent_model_replies_plain_and_refuses_a_draft_with_the_reason(tmp_path, tiny_draft):

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from draftlight.checkpoint.base import Checkpoint, UnusableError
-from draftlight.checkpoint.end_tokens import sampling_advice
+from draftlight.checkpoint.end_tokens import sampling_advice, token_ids
 from draftlight.checkpoint.gguf.config import read_config
 from draftlight.checkpoint.gguf.header import Header, read_header
 from draftlight.checkpoint.gguf.tensors import read_tensors, unused_parts
@@ -39,6 +39,7 @@ class GgufCheckpoint(Checkpoint):
             config = read_config(header)
             weights = read_tensors(header, config)
             self._vocabulary = Vocabulary(header.values)
+            self.suppressed_ids = token_ids(map(int, header.values.get("tokenizer.ggml.suppress_tokens", ())))
             if self._vocabulary.size > config["vocab_size"]:
                 raise ValueError("more tokens than embeddings")
         except UnsupportedError as error:

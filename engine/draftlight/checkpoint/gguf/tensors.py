@@ -36,7 +36,6 @@ def unused_parts(header: Header) -> tuple[str, ...]:
     held = {
         READER: any(name.startswith(_READERS) for name in header.tensors),
         OWN_DRAFTER: any(name.startswith("mtp.") or ".nextn." in name for name in header.tensors),
-        "its list of suppressed tokens": "tokenizer.ggml.suppress_tokens" in header.values,
     }
     return tuple(part for part, is_there in held.items() if is_there)
 
