@@ -117,7 +117,7 @@ class Tiling(NamedTuple):
 TILINGS = {
     "avx512-vnni": Tiling(2, 6, 4, 6, 4, 48),
     "avx-vnni": Tiling(1, 6, 6, 3, 2, 48),
-    "avx512": Tiling(2, 6, 4, 6, 4, 112),
+    "avx512": Tiling(1, 8, 8, 6, 4, 112),
     "avx2": Tiling(1, 6, 6, 3, 2, 112),
     "neon": Tiling(1, 4, 4, 3, 2, 48),
     "portable": Tiling(1, 2, 2, 2, 1, 112),
