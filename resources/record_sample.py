@@ -11,10 +11,8 @@ import draftlight
 
 MODEL, DRAFT = "HuggingFaceTB/SmolLM2-1.7B-Instruct", "HuggingFaceTB/SmolLM2-135M-Instruct"
 PROMPT = "Explain the water cycle in one short paragraph."
-# Sampled, so that the inspector has a textbook chance to show; a small fixed tree keeps each round easy to follow.
-SETTINGS = draftlight.Settings(
-    temperature=0.7, seed=1, draft_max=4, draft_width=2, draft_p_min=0.0, max_tokens=200, top_choices=5
-)
+# Sampled, so that the inspector has a textbook chance to show. Auto shapes the drafts, as it does for a new user.
+SETTINGS = draftlight.Settings(temperature=0.7, seed=1, max_tokens=200, top_choices=5)
 SAMPLE = Path(__file__).parent / "draftlight_resources" / "sample_trace.json"
 
 
