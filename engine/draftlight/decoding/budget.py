@@ -46,7 +46,7 @@ class Node:
 
 
 class Budget:
-    def __init__(self, pacer: Pacer, settings: Settings, room: int, slots: int = 0, probing: bool = False) -> None:
+    def __init__(self, pacer: Pacer, settings: Settings, room: int, slots: int = 0, probed: int = 0) -> None:
         """The reply has `room` for so many guesses in a row, and the target `slots` for a tree; none, for chains."""
         self._settings, self._pacer, self._rate = settings, pacer, pacer.rate
         self._auto = settings.draft_max is None
@@ -56,9 +56,9 @@ class Budget:
         self._most = min(max(slots, self.depth), MAX_DRAFT)
         self._filled = self.width == 1 or settings.draft_width is not None
         """The levels are as wide as they may be, whatever that costs."""
-        self._owed = max(settings.draft_min, int(probing or not self._auto))
+        self._owed = max(settings.draft_min, probed, int(not self._auto))
         """First choices that are asked for whatever they promise."""
-        self._may_drop = self._auto and not probing
+        self._may_drop = self._auto and not probed
         self._pass = self._rate * pacer.guess_seconds.value
         self._place = self._rate * max(pacer.place_seconds.value, 0.0)
         self._nodes: list[Node] = []

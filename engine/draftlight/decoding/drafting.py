@@ -25,7 +25,8 @@ class Drafting:
         )
         self._ready: list[Drafter] = []
         self._retired: set[Drafter] = set()
-        self._probing = False
+        self._probed = 0
+        """So many guesses are checked whatever they promise, for pacing to learn from."""
 
     def is_on(self, settings: Settings) -> bool:
         return settings.draft_max != 0 and bool(self._grammar or self._offers(settings))
@@ -35,13 +36,16 @@ class Drafting:
 
     def prepare(self, text: list[int], settings: Settings, first: bool = False) -> Iterator[Event]:
         """Choose the next round's drafters, and let them catch up. A model that does not pay is only probed."""
-        pacer, self._ready, self._probing = self._pair.pacer, [], False
+        pacer, self._ready, self._probed = self._pair.pacer, [], 0
         for drafter in self._offers(settings):
             if drafter in self._retired:
                 continue
-            if not (drafter.free or settings.draft_max is not None or pacer.model_pays()):
-                self._probing = not first and pacer.afford_probe(drafter.unread(text))
-                if not self._probing:
+            if not drafter.free and settings.draft_max is None:
+                if pacer.model_pays():
+                    self._probed = max(self._pair.costs.overdue - 1, 0)
+                elif not first and pacer.afford_probe(drafter.unread(text)):
+                    self._probed = 1
+                else:
                     continue
             if reason := drafter.cannot_follow(text):
                 self._retired.add(drafter)
@@ -56,7 +60,7 @@ class Drafting:
         if not self.is_on(settings):
             return Draft()
         slots = pair.target.context - len(text) if pair.target.branches else 0
-        budget = Budget(pair.pacer, settings, room, slots, self._probing)
+        budget = Budget(pair.pacer, settings, room, slots, self._probed)
         ready = [drafter for drafter in self._ready if drafter in pair.drafters]  # The draft may have been swapped.
         return grow(
             [*self._grammar, *ready], text, self._rule, position, budget, pair.end_ids, pair.clock, self._cancel

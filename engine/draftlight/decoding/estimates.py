@@ -21,18 +21,25 @@ class PassCosts:
 
     A Kalman filter on their logarithms. Its prior says that near counts cost alike and that a busy machine slows all
     counts together, so each timed pass also corrects the counts that have not been tried lately.
+
+    A count that seems costly is not tried, so one timing in a slow spell could keep drafts short for good. When
+    rounds have long stayed below a small count, that one is asked for, and its timing corrects all from there on.
     """
 
     _NOISE = 0.06**2
     _DISTANCE = np.abs(np.log(_COUNTS + 2.0)[:, None] - np.log(_COUNTS + 2.0))
     _ALIKE = (1 + 2 * _DISTANCE) * np.exp(-2 * _DISTANCE)
     _DRIFT = 0.02**2 + 0.004**2 * _ALIKE
+    _DOUBT, _SMALL = 0.15**2, 5
+    _LEAST_PATIENCE, _MOST_PATIENCE = 6, 48
+    """In timed passes. It doubles each time that a wider pass costs as much as was thought."""
 
     def __init__(self) -> None:
         self._mean = np.log(0.95 + 0.05 * _COUNTS)
         self._covariance = 100 + 0.4**2 * (self._ALIKE + np.outer(np.log(_COUNTS), np.log(_COUNTS)))
         self._table: list[float] | None = None
         self._length = 0
+        self._tried: deque[int] = deque(maxlen=self._LEAST_PATIENCE)
 
     def begin_reply(self, length: int) -> None:
         """The machine may be busier than it was, and attention's share of a pass changes with the context's length."""
@@ -40,7 +47,20 @@ class PassCosts:
         self._covariance += 0.2**2 + moved**2 * (0.5**2 + 0.3**2 * self._ALIKE)
         self._length = length
 
+    @property
+    def overdue(self) -> int:
+        """A token count that should be timed, or 0."""
+        tried = self._tried
+        return count if len(tried) == tried.maxlen and (count := max(tried) + 1) <= self._SMALL else 0
+
     def observe(self, count: int, seconds: float) -> None:
+        if 0 < (overdue := self.overdue) <= count:
+            self._covariance[overdue - 1 :, overdue - 1 :] += self._DOUBT
+            misjudged = seconds < 0.85 * self.by_guesses[count - 1]
+            patience = self._LEAST_PATIENCE if misjudged else min(2 * len(self._tried), self._MOST_PATIENCE)
+            self._tried = deque(maxlen=patience)
+        else:
+            self._tried.append(count)
         column = self._covariance[count - 1]
         variance = column[count - 1] + self._NOISE
         limit = 2 * math.sqrt(variance)  # One stall must not pass for a slow machine.

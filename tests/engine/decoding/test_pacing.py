@@ -69,6 +69,16 @@ def test_a_probe_finds_out_that_drafting_pays_again():
     assert all(round_.guesses for round_ in trace.rounds[-12:-2])
 
 
+@pytest.mark.parametrize(("slope", "slowed"), [(0.03, 4), (0.15, 2.5)])
+def test_auto_finds_out_that_wide_passes_were_timed_in_a_slow_spell(slope, slowed):
+    engine, fair = pair(0.85, 0.08, slope, length=900), pair(0.85, 0.08, slope, length=900)
+    costs = engine._pair.costs
+    costs.__init__()
+    for count in (1, 4, 1, 8, 2, 16):
+        costs.observe(count, (1 + slope * (count - 1)) * (slowed if count > 2 else 1))
+    assert run(fair, AUTO).figures.seconds / run(engine, AUTO).figures.seconds > 0.93
+
+
 def test_the_estimate_follows_a_machine_that_slows_down():
     text = [n % 128 for n in range(300)]
     target = reciter(text)
