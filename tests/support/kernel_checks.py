@@ -89,13 +89,16 @@ def check_products():
         whole, seen = product(panels, format, x), reference.quantised(x)
         # An offset that is taken off in floats cancels against the integers, so the bound counts it too.
         bound = 2e-5 * np.abs(seen).sum(1)[:, None] * np.abs(weights).max(1) + 1e-25
-        assert (np.abs(whole - seen @ weights.T) <= bound).all(), format
+        assert (np.abs(whole - seen @ weights.T) <= bound).all(), format.name
         for count in range(1, 15):
-            assert np.array_equal(product(panels, format, x[-count:], 1 + count % 3), whole[-count:]), (format, count)
+            assert np.array_equal(product(panels, format, x[-count:], 1 + count % 3), whole[-count:]), (
+                format.name,
+                count,
+            )
         tokens, rows = np.arange(64), aligned(64 * 528).reshape(64, -1)
         step = Embed(address(panels), FORMATS.index(format), 16 // format.blocks, address(rows), 528, 0)
         execute([(layout.EMBED, step)], tokens=address(tokens), count=64)
-        assert (np.abs(rows[:, :512] - weights) <= 1e-6 * np.abs(weights).max(1)[:, None]).all(), format
+        assert (np.abs(rows[:, :512] - weights) <= 1e-6 * np.abs(weights).max(1)[:, None]).all(), format.name
 
 
 def check_activations():

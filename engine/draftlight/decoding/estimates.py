@@ -30,7 +30,10 @@ class PassCosts:
     _DISTANCE = np.abs(np.log(_COUNTS + 2.0)[:, None] - np.log(_COUNTS + 2.0))
     _ALIKE = (1 + 2 * _DISTANCE) * np.exp(-2 * _DISTANCE)
     _DRIFT = 0.02**2 + 0.004**2 * _ALIKE
-    _DOUBT, _SMALL = 0.15**2, 5
+    _SMALL = 5
+    """The widest pass that is asked for. A wider one would take too many guesses that promise little."""
+    _DOUBT, _MISJUDGED = 0.15**2, 0.85
+    """The variance that overdue counts gain together, and the share of its estimate below which a timing surprises."""
     _LEAST_PATIENCE, _MOST_PATIENCE = 6, 48
     """In timed passes. It doubles each time that a wider pass costs as much as was thought."""
 
@@ -56,7 +59,7 @@ class PassCosts:
     def observe(self, count: int, seconds: float) -> None:
         if 0 < (overdue := self.overdue) <= count:
             self._covariance[overdue - 1 :, overdue - 1 :] += self._DOUBT
-            misjudged = seconds < 0.85 * self.by_guesses[count - 1]
+            misjudged = seconds < self._MISJUDGED * self.by_guesses[count - 1]
             patience = self._LEAST_PATIENCE if misjudged else min(2 * len(self._tried), self._MOST_PATIENCE)
             self._tried = deque(maxlen=patience)
         else:

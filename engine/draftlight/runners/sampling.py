@@ -24,9 +24,9 @@ CONFIDENCE_AMONG = 10
 GREEDY_BELOW = 1e-6
 WEIGHT_OF_BEST = 2**40
 """Top-p adds up whole numbers on this scale, so that its cut does not depend on the order or rounding of a sum."""
+_SUPPRESSING = -1e6  # A bias that leaves a token no chance, unless a constraint allows no other.
 # SplitMix64's constants (Steele, Lea and Flood, 2014).
 STRIDE, MIX_1, MIX_2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
-_SUPPRESSING = -1e6  # A bias that leaves a token no chance, unless a constraint allows no other.
 _MASK = 2**64 - 1
 _LEAST_FLOAT = float(np.finfo(np.float32).min)
 _LUCKY = np.uint64(2**64 - 2**54)  # Below this hash, the noise is below `_USUAL_NOISE`.

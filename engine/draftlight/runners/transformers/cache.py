@@ -57,18 +57,19 @@ class TokenCache:
     @contextmanager
     def adding(self, new: Sequence[int], undo: int) -> Iterator[None]:
         """Around a pass, after which the last `undo` tokens of the cache may have to be taken back."""
-        end, recorded = len(self.tokens) + len(new), min(undo, len(new)) * self.records
+        end = len(self.tokens) + len(new)
+        recording, recorded = (self._recurrent_layers(), min(undo, len(new))) if self.records else ([], 0)
         if self.restores and self.tokens and len(new) > max(recorded, 1):
             # It spares a regenerated reply or the next turn from reading the whole chat again.
             self._in_prompts[len(self.tokens)] = self._snapshot(0)
             self._in_prompts = dict(sorted(self._in_prompts.items())[-SNAPSHOTS:])
         self._recent = {length: saved for length, saved in self._recent.items() if length >= end - undo}
-        for layer in self._recurrent_layers() * self.records:
+        for layer in recording:
             layer.activate_past_recording(recorded)
         yield
         self.tokens += new
         self._recent |= {end - back: self._snapshot(back) for back in range(1, recorded + 1)}
-        for layer in self._recurrent_layers() * self.records:
+        for layer in recording:
             LinearAttentionLayer.crop(layer, 0)  # Drops what was recorded.
 
     def keep(self, count: int) -> None:
@@ -98,7 +99,7 @@ class TokenCache:
         return [state for states in found for state in states.values() if state is not None]
 
     def _recurrent_layers(self) -> list[Any]:
-        return [layer for layer in getattr(self.state, "layers", ()) if type(layer) in _RECURRENT]
+        return [layer for layer in self.state.layers if type(layer) in _RECURRENT]
 
     def _snapshot(self, back: int) -> Snapshot:
         """Of so many tokens ago. Raises `IndexError` if a layer has not recorded that far."""
