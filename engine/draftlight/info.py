@@ -33,6 +33,10 @@ class EngineInfo:
     """The chat template describes tools to the model, and its calls can be read."""
     call_format: CallFormat | None = field(default=None, repr=False)
     """For `CallReader`."""
+    sees: bool = False
+    """It takes pictures."""
+    cannot_see: str = ""
+    """Otherwise why not, as a sentence that names the model."""
     checks_trees: bool = False
     """Otherwise every draft is a chain, whatever its width is set to."""
 

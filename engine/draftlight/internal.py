@@ -41,3 +41,11 @@ from draftlight.system.machine import devices
 from draftlight.system.remote import CrashError, Remote, run_if_child
 from draftlight.system.sizes import format_size
 from draftlight.trace.settings import DRAFT_SETTINGS, EFFORTS, MAX_DRAFT, MAX_WIDTH
+from draftlight.vision.picture import (
+    MAX_PICTURE_BYTES,
+    MAX_PICTURES,
+    MAX_PICTURES_A_MESSAGE,
+    Picture,
+    PictureError,
+    is_picture,
+)

@@ -13,6 +13,7 @@ from draftlight.checkpoint.families import describe, max_context, published_samp
 from draftlight.checkpoint.file_layout import FileLayout
 from draftlight.checkpoint.stamps import Stamp, require_unchanged
 from draftlight.checkpoint.tensors import FileTensor, Tensor, fingerprint, is_readable
+from draftlight.checkpoint.tower import Tower
 from draftlight.checkpoint.unsupported_files import DRAFTER
 from draftlight.system.errors import DraftlightError, UnsupportedError
 from draftlight.system.quiet import quiet
@@ -89,6 +90,12 @@ class Checkpoint(ABC):
     """Of a GGUF file."""
     needs_llama_cpp: str | None = None
     """Why only llama.cpp can run this file, if so."""
+    tower: Tower | None = None
+    """For every runner but llama.cpp, which reads the `mmproj` file itself."""
+    mmproj: Path | None = None
+    """The file with a GGUF model's vision tower."""
+    no_tower = "it has no vision tower"
+    """Why it has no `tower`."""
 
     def __init__(self, name: str, config_values: Mapping[str, Any], tensors: Mapping[str, Tensor]) -> None:
         """`name` is as the user gave it, `config_values` what `config.json` holds or would hold."""

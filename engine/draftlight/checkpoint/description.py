@@ -50,10 +50,13 @@ class Rotary:
     """Radians per position, with any scaling applied. With n of them, channel i of a head turns with channel n + i."""
     scale: float = 1.0
     """Multiplies cosine and sine (YaRN)."""
+    axes: tuple[int, ...] = ()
+    """For M-RoPE, which of a picture's time, height and width each frequency follows. In text the three are equal."""
 
-    def table(self, positions: int) -> NDArray[np.float32]:
-        """[positions, 2, frequencies]: cosines, then sines."""
-        angles = np.outer(np.arange(positions), self.frequencies)
+    def table(self, positions: int | NDArray[np.int64]) -> NDArray[np.float32]:
+        """[slots, 2, frequencies]: cosines, then sines. Of the first so many positions, or of [slots, 3] of them."""
+        places = np.arange(positions)[:, None] if isinstance(positions, int) else positions[:, self.axes or (0,)]
+        angles = places * np.array(self.frequencies)
         return np.asarray(np.stack([np.cos(angles), np.sin(angles)], 1) * self.scale, np.float32)
 
 
@@ -83,6 +86,8 @@ class Attention:
     mask: Literal["causal", "block", "prefix"] = "causal"
     """Itself and what is earlier; or the rest of the pass too; or, standing where the text's last token does, only what
     is before that. The last two are for trained drafters."""
+    pictures_both_ways: bool = False
+    """The rows of a picture see each other, as with the mask `block`, in the pass that has exactly those rows."""
     skips_first: bool = False
     """Later tokens do not see position 0, which has no hidden state before it for a trained drafter to read."""
 

@@ -1,0 +1,1 @@
+"""Pictures, and what turns them into rows that stand among a prompt's tokens."""
