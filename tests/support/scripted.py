@@ -33,7 +33,7 @@ from draftlight import (
 )
 from draftlight.chat.calls.events import with_calls
 
-SEED = 7
+SEED, PICTURE_TOKENS = 7, 64
 USED = Settings(seed=SEED, draft_max=4, draft_p_min=0.3)
 
 
@@ -161,7 +161,7 @@ class Scripted:
     """Each reply plays the next script, and the last one again and again.
 
     A script is text, or a list of events, `Gate`s and exceptions to raise. A model named `missing` fails to load; a
-    draft of that name is dropped with a notice. The prompt costs one token a word.
+    draft of that name is dropped with a notice. The prompt costs one token a word, and `PICTURE_TOKENS` a picture.
     """
 
     def __init__(self, *scripts, tokens_per_second=None, load_gate=None, **info):
@@ -197,7 +197,11 @@ class Scripted:
         self.info = dataclasses.replace(self.info, draft=draft, notices=notices)
 
     def count_tokens(self, prompt, **_options):
-        return len(split(prompt)) if isinstance(prompt, str) else sum(len(split(m["content"])) for m in prompt)
+        if isinstance(prompt, str):
+            return len(split(prompt))
+        parts = [part for m in prompt for part in ([m["content"]] if isinstance(m["content"], str) else m["content"])]
+        texts = [part if isinstance(part, str) else part.get("text") for part in parts]
+        return sum(PICTURE_TOKENS if text is None else len(split(text)) for text in texts)
 
     def pass_seconds(self, tokens):
         return tokens * self.seconds_per_token
