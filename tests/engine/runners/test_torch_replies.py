@@ -7,7 +7,7 @@ import torch
 
 import draftlight
 from draftlight.runners import select
-from draftlight.runners.cuda import runner
+from draftlight.runners.cuda import loaded
 from draftlight.system import devices
 from draftlight.system.errors import NotEnoughMemoryError
 from support.families import HYBRID
@@ -44,7 +44,7 @@ def generated(model, ids):
 def test_drafting_gives_the_ids_of_plain_and_of_generate(tmp_path, monkeypatch, name, family, config):
     # On the CPU, the draft of a CUDA target would otherwise take the CPU runner.
     monkeypatch.setattr(draftlight.loading, "choose_runner", lambda *_: select.RunnerChoice(name, ""))
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     target = save_model(tmp_path / "target", family, **config)
     draft = save_model(tmp_path / "draft", family, blur=0.2, **config)
     with draftlight.load(target, draft, name, 200, device="cpu") as engine:
@@ -112,7 +112,7 @@ def test_the_cuda_runner_without_a_gpu_is_a_clear_error(tiny_target):
 
 def test_a_target_too_big_for_the_cuda_runner_goes_to_transformers_and_the_user_is_told(tiny_target, monkeypatch):
     monkeypatch.setattr(draftlight.loading, "choose_runner", lambda *_: select.RunnerChoice("cuda", ""))
-    monkeypatch.setattr(runner, "free_bytes", lambda device: 1000)
+    monkeypatch.setattr(loaded, "free_bytes", lambda device: 1000)
     with draftlight.load(tiny_target, context=200, device="cpu") as engine:
         assert engine.runner == "transformers"
         assert "needs about" in engine.info.notices[0].message

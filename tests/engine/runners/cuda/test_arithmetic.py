@@ -11,7 +11,7 @@ from draftlight.checkpoint.footprint import measure
 from draftlight.checkpoint.formats import FORMATS
 from draftlight.measure.synthetic.checks import SMALL
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cuda import memory, repack, runner, selfcheck, torch_ops
+from draftlight.runners.cuda import loaded, memory, repack, selfcheck, torch_ops
 from draftlight.runners.cuda.passes import Passes
 from draftlight.runners.cuda.repack import Target
 from draftlight.runners.cuda.weights import load_weights
@@ -52,7 +52,7 @@ def test_any_sequence_of_token_lists_gives_the_logits_of_a_fresh_pass(
 ):
     plan = replace(memory.plan(measure(open_checkpoint(tiny_target)), 200, 10**10), embedding_on_gpu=embedding_on_gpu)
     monkeypatch.setattr(torch_ops, "SMALLEST_SPAN", 72)
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape if graphs else None)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape if graphs else None)
     ours, model, rng, tokens = cuda_runner(tiny_target, memory=plan), build_model(), random.Random(0), []
     ours.chunk = 70
     assert len(ours.passes.graphs) == (36 if graphs else 0)
@@ -129,7 +129,7 @@ def test_no_tensor_is_left_behind_on_the_host(family, kind):
 
 @pytest.mark.real
 def test_a_real_model_in_bfloat16_passes_the_check_at_load_with_room_to_spare(monkeypatch):
-    monkeypatch.setattr(runner.setup, "choose_target", lambda *_: Target(torch.device("cpu"), torch.bfloat16))
+    monkeypatch.setattr(loaded.setup, "choose_target", lambda *_: Target(torch.device("cpu"), torch.bfloat16))
     monkeypatch.setattr(selfcheck.require_close, "__defaults__", (selfcheck.TOLERANCE / 2,))
     ours, tokenizer = cuda_runner(REAL), open_checkpoint(REAL).tokenizer()
     tokens = tokenizer.encode("The capital of France is")

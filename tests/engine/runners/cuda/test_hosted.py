@@ -10,7 +10,7 @@ import torch
 import draftlight
 from draftlight.runners import select
 from draftlight.runners.cpu import reference
-from draftlight.runners.cuda import runner, selfcheck, setup
+from draftlight.runners.cuda import loaded, selfcheck, setup
 from draftlight.runners.cuda.torch_ops import TorchOperations
 from draftlight.runners.protocol import Host, RunnerOptions
 from draftlight.runners.sampling import HostScores, SamplingParams
@@ -36,7 +36,7 @@ def attached(folder, case, **options):
 @pytest.mark.parametrize("case", CASES)
 def test_logits_are_the_oracles_over_rounds_with_rejections_and_an_edit(tmp_path, monkeypatch, case):
     graphs = case in ("MTP", "assistant of a mixture", "DFlash")
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape if graphs else None)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape if graphs else None)
     host, ours, pair, _ = attached(tmp_path, case, room=0 if graphs else 10**10)
     assert isinstance(host, Host)
     assert (ours.notices, ours.context, bool(host.passes.graphs), bool(ours.passes.graphs)) == ([], 488, graphs, graphs)
@@ -112,7 +112,7 @@ def test_what_a_drafter_cannot_take_is_refused(tmp_path, monkeypatch):
     for text, tree in (([1], Tree.chain(range(BLOCK - 1))), ([259], NO_GUESSES), ([1] * 489, NO_GUESSES)):
         with pytest.raises(ValueError, match=r"Cannot|no token"):
             ours.score(text, tree, SamplingParams(), 0)
-    monkeypatch.setattr(runner, "free_bytes", lambda device: 1000)
+    monkeypatch.setattr(loaded, "free_bytes", lambda device: 1000)
     with pytest.raises(NotEnoughMemoryError, match="smaller context"):
         host.attach(drafter, OPTIONS)
     assert host.logits([1, 2], 1).shape == (1, 259)

@@ -7,7 +7,7 @@ import torch
 
 from draftlight.checkpoint.footprint import model_footprint
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cuda import memory, runner
+from draftlight.runners.cuda import loaded, memory, runner
 from draftlight.runners.cuda.memory import WORKSPACE
 from draftlight.runners.prompt_cache import PromptCache
 from draftlight.runners.sampling import SamplingParams
@@ -32,7 +32,7 @@ def assert_right(ours, model, tokens, last=1):
 @pytest.mark.parametrize("name", [*NEWER, "qwen3 with a dense layer", "mistral"])
 def test_any_series_of_texts_gives_the_logits_of_transformers(tmp_path, monkeypatch, name):
     graphs = name in ("qwen3.5 mixture", "gemma4 small")
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape if graphs else None)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape if graphs else None)
     (ours, model), rng, tokens = start(tmp_path, name, room=0 if graphs else 10**10), random.Random(0), TOKENS
     assert (ours.notices, bool(ours.passes.graphs), ours.branches) == ([], graphs, "qwen3.5" not in name)
     assert bool(ours.passes.cache.rings) == ("qwen" not in name)
@@ -120,9 +120,9 @@ def test_the_plan_is_what_the_runner_holds(tmp_path, name, room):
     family, config = FAMILIES[name]
     model = open_checkpoint(save_model(tmp_path, family, **config)).model()
     plan = memory.plan(model_footprint(model), 9000, room)
-    target = runner.setup.choose_target(model_footprint(model), plan, torch.device("cpu"), kernels=True)
-    weights = runner.load_weights(model, runner.RunnerOptions(context=9000), plan, target)
-    cache = runner.Passes(weights, 9000, None, runner.TorchOperations(0, target.dtype), plan.chunk).cache
+    target = loaded.setup.choose_target(model_footprint(model), plan, torch.device("cpu"), kernels=True)
+    weights = loaded.load_weights(model, runner.RunnerOptions(context=9000), plan, target)
+    cache = loaded.Passes(weights, 9000, None, loaded.TorchOperations(0, target.dtype), plan.chunk).cache
     tables = [matrix for table, matrix in weights.tables.items() if table not in weights.on_host]
     held = {id(one): one.nbytes for one in (*weights.matrices(), *tables, *weights.vectors.values())}
     assert (sum(held.values()), len(weights.on_host)) == (plan.weights, 0 if room else 1)

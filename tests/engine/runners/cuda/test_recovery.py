@@ -10,7 +10,7 @@ import draftlight
 from draftlight import GpuFaultError, internal
 from draftlight.checkpoint.formats import FORMATS
 from draftlight.runners import torch_memory
-from draftlight.runners.cuda import graphs, guard, long_check, runner, selfcheck, setup, tree_check
+from draftlight.runners.cuda import graphs, guard, loaded, long_check, selfcheck, setup, tree_check
 from draftlight.runners.cuda.matrices import Packed
 from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
 from draftlight.runners.protocol import RunnerOptions
@@ -105,9 +105,9 @@ def test_what_kills_the_gpu_at_load_is_left_out_after_a_restart(card, tiny_targe
 
 
 def test_faults_in_replies_lead_down_to_the_cpu_and_a_new_driver_begins_afresh(card, tiny_target, monkeypatch):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
-    monkeypatch.setattr(runner.Passes, "wait", lambda self: card.work("reply"))
-    monkeypatch.setattr(runner.Passes, "shapes", lambda self, branches: [(1, self.positions, False)] * (not branches))
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded.Passes, "wait", lambda self: card.work("reply"))
+    monkeypatch.setattr(loaded.Passes, "shapes", lambda self, branches: [(1, self.positions, False)] * (not branches))
     set_memory(monkeypatch, 16 * GB, gpu=8 * GB)
     monkeypatch.setattr(devices, "has_cuda", lambda: True)
     monkeypatch.setattr(devices, "usable_gpus", devices.nvidia_gpus)

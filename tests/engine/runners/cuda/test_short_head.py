@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from draftlight.checkpoint.random_model import RandomCheckpoint, llama_config
-from draftlight.runners.cuda import runner
+from draftlight.runners.cuda import loaded
 from draftlight.runners.cuda.kernels.product import KernelProducts
 from draftlight.runners.cuda.repack import Target, load_projection
 from draftlight.runners.cuda.short_head import ShortHead
@@ -34,7 +34,7 @@ def test_the_listed_rows_get_the_whole_products_bits_and_no_others_are_written(c
 
 @pytest.mark.parametrize("case", KINDS)
 def test_one_graph_gives_the_oracles_logits_for_any_rows(tmp_path, monkeypatch, case):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     pair, text = save_pair(tmp_path, case), TOKENS[:30]
     target, drafter = pair.models()
     host = runner_with_rings(target)

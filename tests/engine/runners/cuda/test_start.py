@@ -14,7 +14,7 @@ from draftlight.checkpoint.footprint import measure
 from draftlight.measure.synthetic.shapes import PAIRS, shape
 from draftlight.models.memory import estimate
 from draftlight.models.source import open_checkpoint
-from draftlight.runners.cuda import graphs, memory, runner, setup
+from draftlight.runners.cuda import graphs, loaded, memory, runner, setup
 from draftlight.runners.cuda.kernels import pick
 from draftlight.runners.cuda.memory import WORKSPACE
 from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
@@ -88,8 +88,8 @@ def test_without_the_compilers_torch_serves_and_a_draft_keeps_its_floats(tiny_ta
     ("faulty", "reason"), [(BakesInItsPosition, "a graph and its eager pass differ"), (WaitsForTheDevice, "capturing")]
 )
 def test_a_wrong_or_failed_graph_gives_way_to_eager_passes(tiny_target, monkeypatch, faulty, reason):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
-    monkeypatch.setattr(runner, "TorchOperations", faulty)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "TorchOperations", faulty)
     ours = cuda_runner(tiny_target)
     [notice] = ours.notices
     assert reason in notice.message
@@ -131,7 +131,7 @@ class RowByRow(TorchProducts):
 
 
 def test_bits_that_change_with_the_width_give_a_notice_and_no_fallback(tiny_target, monkeypatch, cuda_kernels):
-    monkeypatch.setattr(runner, "TorchProducts", RowByRow)
+    monkeypatch.setattr(loaded, "TorchProducts", RowByRow)
     monkeypatch.setattr(setup, "offers", lambda *_: [])
     ours = cuda_runner(tiny_target, device=DEVICE, nvrtc=True, triton=False)
     assert ours.fallbacks == []
@@ -141,7 +141,7 @@ def test_bits_that_change_with_the_width_give_a_notice_and_no_fallback(tiny_targ
 
 
 def test_a_runner_that_is_wrong_without_kernels_refuses_to_start(tiny_target, monkeypatch):
-    monkeypatch.setattr(runner, "TorchOperations", NotCausal)
+    monkeypatch.setattr(loaded, "TorchOperations", NotCausal)
     with pytest.raises(UnsupportedError, match="several tokens and one at a time differ"):
         cuda_runner(tiny_target)
 
@@ -178,7 +178,7 @@ def test_a_failed_capture_is_ended_and_leaves_its_stream(monkeypatch):
 
 @pytest.mark.parametrize("context", [2, 7])
 def test_the_smallest_contexts_start(tiny_target, monkeypatch, context):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     ours, tokens = cuda_runner(tiny_target, context=context), some_tokens(context)
     assert ours.notices == []
     torch.testing.assert_close(logits_of(ours, tokens, 1), reference_logits(build_model(), tokens, 1))
@@ -187,7 +187,7 @@ def test_the_smallest_contexts_start(tiny_target, monkeypatch, context):
 def test_floats_that_do_not_fit_take_eight_bits_and_say_so(monkeypatch):
     checkpoint = PAIRS["tiny"].target.checkpoint("BF16")
     high_precision = memory.plan(measure(checkpoint), 200, 10**10)
-    monkeypatch.setattr(runner, "free_bytes", lambda device: high_precision.total - 1)
+    monkeypatch.setattr(loaded, "free_bytes", lambda device: high_precision.total - 1)
     ours = runner.CudaRunner(checkpoint.model(), runner.RunnerOptions(context=200, device="cpu", memory=high_precision))
     assert "BF16 weights run at 8 bits" in ours.description
     assert "runs with 8-bit weights" in ours.notices[0].message
@@ -230,7 +230,7 @@ def test_the_reference_pair_and_a_14b_file_fit_12_gb(monkeypatch):
 )
 def test_a_model_that_cannot_fit_is_refused_with_what_would(monkeypatch, free, remedy):
     checkpoint = PAIRS["8b"].target.checkpoint("Q8_0")
-    monkeypatch.setattr(runner, "free_bytes", lambda device: int(free))
+    monkeypatch.setattr(loaded, "free_bytes", lambda device: int(free))
     with pytest.raises(NotEnoughMemoryError, match=remedy):
         runner.CudaRunner(checkpoint.model(), runner.RunnerOptions(context=8192, device="cpu"))
     fitting, more = (memory.plan(measure(checkpoint), context, 0).total for context in (4096, 4096 + 256))
@@ -247,14 +247,14 @@ def test_a_load_that_fails_frees_what_it_took_while_the_error_is_still_held(tiny
         taken.extend(map(weakref.ref, (passes.weights.matrices()[0].weights, passes.cache.layers[0])))
         raise error("no")
 
-    monkeypatch.setattr(runner.selfcheck, "start", fail)
+    monkeypatch.setattr(loaded.selfcheck, "start", fail)
     with pytest.raises(kind) as held:
         cuda_runner(tiny_target)
     assert [reference() for reference in taken] == [None, None], held
 
 
 def test_closing_frees_weights_and_graphs(tiny_target, monkeypatch):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     ours = cuda_runner(tiny_target)
     taken = weakref.ref(ours.passes.weights.matrices()[0].weights)
     ours.close()
@@ -263,7 +263,7 @@ def test_closing_frees_weights_and_graphs(tiny_target, monkeypatch):
 
 @pytest.mark.parametrize("stage", ["load", "compile"])
 def test_a_load_reports_progress_and_can_be_stopped(tiny_target, monkeypatch, stage):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     cancel, after = threading.Event(), []
 
     def progress(event):

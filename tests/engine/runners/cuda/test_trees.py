@@ -10,7 +10,7 @@ import torch
 import draftlight
 from draftlight.checkpoint.description import Attention, Rotary
 from draftlight.runners import select
-from draftlight.runners.cuda import runner, selfcheck, torch_ops, tree_check
+from draftlight.runners.cuda import loaded, selfcheck, torch_ops, tree_check
 from draftlight.runners.cuda.kv_cache import KvCache
 from draftlight.runners.cuda.layers import AttentionLayer
 from draftlight.runners.cuda.request import Request
@@ -70,7 +70,7 @@ def test_rounds_of_random_trees_give_the_picks_of_transformers_and_keep_their_pa
     tmp_path, monkeypatch, family, config
 ):
     monkeypatch.setattr(torch_ops, "SMALLEST_SPAN", 128)
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape if config else None)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape if config else None)
     ours, model = cuda_runner(save_model(tmp_path, family, **config)), build_model(family, **config)
     rng, params, text = (
         random.Random(0),
@@ -106,7 +106,7 @@ def engine(tmp_path_factory, cuda_kernels):
         if DEVICE == "cpu":
             patch.setattr(draftlight.loading, "choose_runner", lambda *_: select.RunnerChoice("cuda", ""))
             patch.setattr("draftlight.runners.cuda.kernels.pick._DECIDING_WARPS", 2)  # Each costs the emulator time.
-            patch.setattr(runner, "recorder", lambda device: record_on_tape)
+            patch.setattr(loaded, "recorder", lambda device: record_on_tape)
             patch.setattr(selfcheck, "start", lambda passes, offers, _, *rest: real(passes, offers, True, *rest))
         with draftlight.load(target, draft, "cuda", 200, device=DEVICE) as engine:
             yield engine
@@ -193,14 +193,14 @@ class RunsOutOfMemory(TorchOperations):
 @pytest.mark.parametrize(
     ("fault", "reason"),
     [
-        (lambda patch: patch.setattr(runner, "TorchOperations", SeesItsSiblings), "guesses and a chain differ"),
-        (lambda patch: patch.setattr(runner, "TorchOperations", RunsOutOfMemory), "out of memory"),
+        (lambda patch: patch.setattr(loaded, "TorchOperations", SeesItsSiblings), "guesses and a chain differ"),
+        (lambda patch: patch.setattr(loaded, "TorchOperations", RunsOutOfMemory), "out of memory"),
         (lambda patch: patch.setattr(KvCache, "move", lambda _: None), "a kept branch and a chain differ"),
         (lambda patch: patch.setenv("DRAFTLIGHT_TREES", "0"), "DRAFTLIGHT_TREES is 0"),
     ],
 )
 def test_a_failed_check_of_trees_costs_only_the_trees_and_the_user_is_told(tiny_target, monkeypatch, fault, reason):
-    monkeypatch.setattr(runner, "recorder", lambda device: record_on_tape)
+    monkeypatch.setattr(loaded, "recorder", lambda device: record_on_tape)
     fault(monkeypatch)
     ours = cuda_runner(tiny_target)
     [notice] = ours.notices
