@@ -28,6 +28,7 @@ from draftlight.system.errors import CancelledError, DraftlightError, NotEnoughM
 from draftlight.system.validation import InvalidError
 from draftlight.trace.events import Event, Finished, Notice, OnProgress, Round
 from draftlight.trace.settings import MAX_DRAFT, Settings
+from draftlight.vision.spans import PictureToken, placeholder_ids
 
 OpenDraft = Callable[[LoadedPair, EngineInfo, str, OnProgress, threading.Event | None], EngineInfo]
 """Gives the named draft to a pair that has none, and adds it to the pair's info."""
@@ -112,7 +113,7 @@ class Engine:
     ) -> list[int]:
         """The prompt's token ids, however many. Like `count_tokens`, it does not wait for a running reply."""
         effort = Settings(reasoning_effort=reasoning_effort).reasoning_effort
-        return self._prompter.encode(prompt, thinking, tools, continue_final_message, effort).ids
+        return placeholder_ids(self._prompter.encode(prompt, thinking, tools, continue_final_message, effort).ids)
 
     def count_tokens(
         self,
@@ -219,7 +220,7 @@ class Engine:
     @staticmethod
     def _require_known(pair: LoadedPair, tokens: Sequence[int]) -> None:
         size = pair.target.vocab_size
-        if not all(isinstance(token, int) and 0 <= token < size for token in tokens):
+        if not all(isinstance(one, PictureToken) or (isinstance(one, int) and 0 <= one < size) for one in tokens):
             raise DraftlightError(f"The text holds a token id that this model lacks: it has {size:,} tokens.")
 
     def _fit(

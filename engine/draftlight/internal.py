@@ -1,5 +1,6 @@
 """What only the application needs of the library. The manual does not show these names, so they may change."""
 
+from draftlight.chat.pictures import CannotSeeError
 from draftlight.chat.trimming import Room, cuts_to_try, history_notice
 from draftlight.engine import prompt_cache
 from draftlight.measure.busy import LoadMeter

@@ -21,7 +21,8 @@ from draftlight.checkpoint.tensors import fingerprint
 from draftlight.checkpoint.vocabulary_fit import PairFit, check_pair
 from draftlight.decoding.drafters.hosted import HostedDrafter
 from draftlight.decoding.drafters.model import ModelDrafter
-from draftlight.decoding.drafters.translated import TranslatedDrafter
+from draftlight.decoding.drafters.pictures import DraftPictures, between_rows
+from draftlight.decoding.drafters.translated import TranslatedDrafter, untranslated
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.timing import measure_draft, measure_hosted, measure_target
 from draftlight.engine import Engine
@@ -29,6 +30,7 @@ from draftlight.info import EngineInfo
 from draftlight.models.head_plan import long_head
 from draftlight.models.hub.names import short_name
 from draftlight.models.memory import Fitted, fit_drafter, only_guesses, plan_head_rows, plan_memory
+from draftlight.models.sight import cannot_see, vision_for
 from draftlight.models.source import open_checkpoint, open_draft
 from draftlight.models.state_room import state_room
 from draftlight.proving import Proof
@@ -104,6 +106,8 @@ def load(
         pair = LoadedPair(started, vocabulary, prompter.end_ids, time.perf_counter, target.suppressed_ids)
         on_failure.callback(pair.close)
         pair.cache.pool.room = room
+        prompter.vision = pair.cache.target.vision = vision_for(target, started, memory.plans[0], threads)
+        prompter.cannot_see = "" if prompter.vision else cannot_see(target, started)
         report(Progress("measure", "Timing the model"))
         measure_target(pair, cancel)
         notices = [*choice.notices, *started.notices, *warnings, *target.notices, *prompter.notices]
@@ -121,6 +125,8 @@ def load(
             reasoning=prompter.reasoning,
             has_tools=prompter.format.calls is not None,
             call_format=prompter.format.calls,
+            sees=prompter.vision is not None,
+            cannot_see=prompter.cannot_see,
             checks_trees=started.branches,
         )
         engine = Engine(pair, prompter, info, drafts.open)
@@ -256,6 +262,8 @@ class _DraftLoader:
                 encode, vocabulary = Prompter(tokenizer).encode_text, Vocabulary(tokenizer)
                 drafter = TranslatedDrafter(runner, encode, vocabulary, pair.vocabulary)
                 notices.append(Notice("draft", f"Draft {name}: {fit.reason}"))
+            if pair.cache.target.vision:
+                self._show_pictures(drafter, draft, options)
             on_failure.pop_all()
         pair.set_draft(drafter)
         if fit.kind == "same" and (objection := self.proof.objection(name, fingerprint(draft.files), runner, options)):
@@ -263,6 +271,15 @@ class _DraftLoader:
         drafter.shorten_head(vocabulary)
         measure_draft(pair, drafter)
         return replace(info, draft=name, notices=(*info.notices, *notices))
+
+    def _show_pictures(self, drafter: ModelDrafter, draft: Checkpoint, options: RunnerOptions) -> None:
+        drafter.pictures = DraftPictures()
+        if vision := vision_for(draft, drafter.runner, options.memory, self.threads):
+            prompter = Prompter(draft.tokenizer())
+            prompter.vision = drafter.cache.vision = vision
+            # With one tokenizer, the target's tokens around the picture serve the draft too.
+            own = untranslated if isinstance(drafter, TranslatedDrafter) else between_rows
+            drafter.pictures = DraftPictures(lambda picture: own(prompter.encode_picture(picture)))
 
 
 def _without_draft(pair: LoadedPair, info: EngineInfo, why: Notice) -> EngineInfo:

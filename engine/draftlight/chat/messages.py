@@ -5,9 +5,11 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from draftlight.chat import pictures
 from draftlight.chat.calls.format import function_of
 from draftlight.chat.template import Message
 from draftlight.system.errors import DraftlightError, PromptTooLongError
+from draftlight.vision.picture import MAX_PICTURES, PictureError
 
 ROLES = ("system", "user", "assistant", "tool")
 MAX_MESSAGES = 50_000
@@ -20,6 +22,8 @@ def checked(prompt: object) -> list[Message]:
     messages: list[Message] = []
     names: dict[str, Any] = {}
     _check_count(count := len(prompt))
+    if (many := sum(pictures.count(one.get("content")) for one in prompt if isinstance(one, Mapping))) > MAX_PICTURES:
+        raise PictureError(f"The prompt has {many:,} pictures, and may have {MAX_PICTURES}. Leave some out.")
     for number, given in enumerate(prompt, 1):
         if not isinstance(given, Mapping) or given.get("role") not in ROLES:
             raise DraftlightError(f"Message {number} needs a role: {', '.join(ROLES)}.")
@@ -33,8 +37,15 @@ def checked(prompt: object) -> list[Message]:
         ids = message.get("token_ids", ())
         if not isinstance(ids, Sequence) or not all(isinstance(token, int) for token in ids):
             raise DraftlightError(f"The token_ids of message {number} must be a list of whole numbers.")
+        if not isinstance(message.get(pictures.KEY), pictures.Pictures):
+            message.pop(pictures.KEY, None)
+        if isinstance(parts := message.get("content"), list | tuple):
+            message["content"], found = pictures.read_parts(parts, number)
+            if found and message["role"] not in ("user", "tool"):
+                raise DraftlightError(f"Message {number} has a picture, which only a user's or a tool's message may.")
+            message |= {pictures.KEY: found} if found else {}
         if not isinstance(message.get("content"), str):
-            raise DraftlightError(f"The content of message {number} must be a string.")
+            raise DraftlightError(f"The content of message {number} must be a string, or a list of parts.")
         check_text(message["content"])
         if message["role"] == "tool" and (name := names.get(str(message.get("tool_call_id")))):
             message.setdefault("name", name)

@@ -1,11 +1,13 @@
 """Turns messages into token ids through the model's chat template, and fits a long chat to the context."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
+from draftlight.chat import pictures
 from draftlight.chat.calls.format import Tool
 from draftlight.chat.folding import system_head
 from draftlight.chat.format import HARMONY_THOUGHT, THINK, ChatFormat, Thought
@@ -20,6 +22,8 @@ from draftlight.chat.trimming import Room, cuts_to_try, history_notice
 from draftlight.checkpoint.base import ChatDefaults
 from draftlight.system.errors import DraftlightError, PromptTooLongError
 from draftlight.trace.events import Notice
+from draftlight.vision.picture import Picture
+from draftlight.vision.spans import Layout, Vision
 
 Prompt = str | Sequence[Message]
 
@@ -51,6 +55,8 @@ class _Written(NamedTuple):
     guarded: bool
     reply: Encoded
     """Its ids are those that come before the text."""
+    layouts: Mapping[str, Layout] = {}
+    """Of the pictures, by their marks in the text."""
 
 
 class Prompter:
@@ -63,6 +69,8 @@ class Prompter:
         self.can_switch_thinking = "enable_thinking" in self.template.source
         missing = f"The model has no chat template, so chats are written as {self.template.stand_in}."
         self.notices = (Notice("template", missing),) if self.template.stand_in else ()
+        self.vision: Vision | None = None
+        self.cannot_see = "The model cannot see pictures."
 
     @cached_property
     def format(self) -> ChatFormat:
@@ -99,12 +107,17 @@ class Prompter:
         effort: str | None = None,
     ) -> int:
         """The length of `encode`'s ids, without the memory that a long text's would take."""
-        text, guarded, reply = self._write(prompt, thinking, effort, tools, continuing)
+        text, guarded, reply, layouts = self._write(prompt, thinking, effort, tools, continuing)
         opening = self.template.encode(text[:1000], guarded)
-        return self.template.count(text, guarded) + len(self.template.with_start(reply.ids + opening)) - len(opening)
+        return self._count(text, guarded, layouts) + len(self.template.with_start(reply.ids + opening)) - len(opening)
 
     def encode_text(self, text: str) -> list[int]:
         return self.template.encode(text)
+
+    def encode_picture(self, picture: Picture) -> list[int]:
+        """With the tokens around its rows."""
+        assert self.vision
+        return self._encode(mark := pictures.mark(picture), False, {mark: self.vision.layout(picture)})
 
     def fit(
         self,
@@ -136,7 +149,8 @@ class Prompter:
             whole = from_turn(0)
             if whole and len(whole.ids) + room.wanted <= context:
                 return whole
-        sizes = [self.template.count(self._kept(message), most=context) + 1 for message in head + turns]
+        layouts = pictures.layouts(turns, self.vision, self.cannot_see)
+        sizes = [self._count(self._kept(message), False, layouts, context) + 1 for message in head + turns]
         for cut, needed in cuts_to_try(sizes[len(head) :], cuts, sum(sizes[: len(head)]), context, room):
             if (encoded := from_turn(cut)) and len(encoded.ids) + needed <= context:
                 break
@@ -146,13 +160,23 @@ class Prompter:
     def _within(self, written: _Written, context: int) -> Encoded | None:
         """None for a long text that is far past the context, which is found without encoding all of it."""
         most = context + context // 100 + 16
-        if len(written.text) > PIECE and self.template.count(written.text, written.guarded, most) > most:
+        if len(written.text) > PIECE and self._count(written.text, written.guarded, written.layouts, most) > most:
             return None
         return self._tokenized(written)
 
     def _tokenized(self, written: _Written) -> Encoded:
-        ids = written.reply.ids + self.template.encode(written.text, written.guarded)
+        ids = written.reply.ids + self._encode(written.text, written.guarded, written.layouts)
         return replace(written.reply, ids=self.template.with_start(ids))
+
+    def _encode(self, text: str, guarded: bool, layouts: Mapping[str, Layout]) -> list[int]:
+        ids: list[int] = []
+        for piece in pictures.laid_out(text, layouts):
+            ids += self.template.encode(piece, guarded) if isinstance(piece, str) else piece.tokens()
+        return ids
+
+    def _count(self, text: str, guarded: bool, layouts: Mapping[str, Layout], most: float = math.inf) -> int:
+        pieces = pictures.laid_out(text, layouts)
+        return sum(self.template.count(one, guarded, most) if isinstance(one, str) else one.length for one in pieces)
 
     def _kept(self, message: Message) -> str:
         """The text that an earlier message takes up in the prompt."""
@@ -197,8 +221,13 @@ class Prompter:
                 notices.append(Notice("template", f"The model's template has no reasoning effort {effort}, {instead}."))
         if thinking is not None and self.can_switch_thinking:
             options["enable_thinking"] = thinking
-        chat = [guard(dict(message), self._guarded[message["role"]]) for message in chat[: len(chat) - continuing]]
-        stepwise = None if continuing else self._steps.recorded(chat, options)
+        layouts = pictures.layouts(chat, self.vision, self.cannot_see)
+        if any(one.animated for one in chat[-1].get(pictures.KEY, {}).values()):
+            notices.append(Notice("template", "Of an animated picture the model sees only the first frame."))
+        chat = [{k: v for k, v in message.items() if k != pictures.KEY} for message in chat[: len(chat) - continuing]]
+        chat = [guard(message, self._guarded[message["role"]]) for message in chat]
+        encode = partial(self._encode, guarded=True, layouts=layouts)
+        stepwise = None if continuing else self._steps.recorded(chat, options, encode)
         chat, restore, folds = self._steps.folded(chat, options)
         ids, text = stepwise or ([], template.render(chat, **options))
         if not text:
@@ -215,7 +244,7 @@ class Prompter:
         elif thought and thinking is False:
             notices.append(Notice("thinking", "This model's template cannot switch thinking off."))
         stop = (*form.stop, *self._defaults.stop)
-        return _Written(restore(text), True, replace(reply, notices=(*notices, *folds), stop=stop))
+        return _Written(restore(text), True, replace(reply, notices=(*notices, *folds), stop=stop), layouts)
 
     @cached_property
     def _steps(self) -> StepWriter:

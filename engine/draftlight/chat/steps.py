@@ -33,7 +33,9 @@ class StepWriter:
         chat, notices = fold(chat, lambda folded: self._template.attempt(folded, **options), calls)
         return chat, restore, notices
 
-    def recorded(self, chat: Chat, options: dict[str, Any]) -> tuple[list[int], str] | None:
+    def recorded(
+        self, chat: Chat, options: dict[str, Any], encode: Callable[[str], list[int]]
+    ) -> tuple[list[int], str] | None:
         """The ids as far as the last step's end, and the text after them. None unless the steps have `token_ids`.
 
         A template would write a step anew, with other spacing or without its thought, and the cache would end there.
@@ -44,7 +46,7 @@ class StepWriter:
         so_far = hashlib.sha256(ascii([options, chat[: steps[0]]]).encode())
         for step, end in zip(steps, [*steps[1:], len(chat)], strict=True):
             written = chat[step]["token_ids"]
-            ids += [*self._template.encode(text, True), *written[: len(written) - (written[-1] in self._end_ids)]]
+            ids += [*encode(text), *written[: len(written) - (written[-1] in self._end_ids)]]
             so_far.update(ascii(chat[step:end]).encode())
             if (after := self._last.get(so_far.digest()) or self._after_step(chat[:end], step, options)) is None:
                 return None

@@ -5,9 +5,10 @@ import re
 import threading
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
-from draftlight.chat import template_check
+from draftlight.chat import pictures, template_check
 from draftlight.system.errors import DraftlightError
 
 Message = Mapping[str, Any]
@@ -48,6 +49,15 @@ class RunawayError(RefusedError):
     """The template passed a limit of time or memory."""
 
 
+class _Parts(NamedTuple):
+    """How a template takes a content that is a list of parts."""
+
+    picture: str = ""
+    """What it writes for a picture. Empty if it knows none."""
+    needed: bool = False
+    """It writes nothing of a content that is a string, as SmolVLM's first template does."""
+
+
 class Template:
     """Any thread may use it."""
 
@@ -70,7 +80,38 @@ class Template:
         """Tokens that a user's text must not turn into."""
 
     def render(self, messages: Sequence[Message], asking: bool = True, **options: Any) -> str:
-        """With `asking`, the text goes on to where the model's reply begins."""
+        """With `asking`, the text goes on to where the model's reply begins. It has a mark for each picture."""
+        known = self._parts
+        if not known.picture:
+            return self._render(messages, asking, options)
+
+        def shown(message: Message) -> Message:
+            content = message["content"]
+            split = known.needed or (message["role"] == "user" and pictures.MARK.search(content))
+            return {**message, "content": pictures.as_parts(content)} if split else message
+
+        # The picture's layout brings its own tokens, so of the template's only the spacing stays.
+        written, spacing = known.picture.lstrip(), known.picture[len(known.picture.rstrip()) :]
+        text = self._render(list(map(shown, messages)), asking, options)
+        return re.sub(re.escape(written) + pictures.MARK.pattern, lambda found: found[1] + spacing, text)
+
+    @cached_property
+    def _parts(self) -> _Parts:
+        def written(content: object) -> str:
+            try:
+                return self._render([{"role": "user", "content": content}], True, {})
+            except RefusedError:
+                return ""
+
+        if "image" not in self.source:
+            return _Parts()
+        parts = [{"type": "text", "text": "zqone"}, {"type": "image"}, {"type": "text", "text": "zqtwo"}]
+        picture = "".join(re.findall("zqone(.*)zqtwo", written(parts), re.DOTALL)[:1])
+        if not picture.strip() or "'type'" in picture:  # The second is the list, printed.
+            return _Parts()
+        return _Parts(picture, "zqone" not in written("zqone"))
+
+    def _render(self, messages: Sequence[Message], asking: bool, options: dict[str, Any]) -> str:
         # Llama 3.1 would say a day in 2024.
         options |= {"add_generation_prompt": asking, "date_string": time.strftime("%d %b %Y")}
         try:

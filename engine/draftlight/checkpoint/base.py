@@ -19,7 +19,7 @@ from draftlight.system.errors import DraftlightError, UnsupportedError
 from draftlight.system.quiet import quiet
 from draftlight.trace.events import Notice
 
-READER, OWN_DRAFTER = "its image or sound reader", "its own drafter"
+READER, SOUND_READER, OWN_DRAFTER = "its image or sound reader", "its sound reader", "its own drafter"
 
 
 class UnusableError(DraftlightError):

@@ -87,7 +87,7 @@ class Attention:
     """Itself and what is earlier; or the rest of the pass too; or, standing where the text's last token does, only what
     is before that. The last two are for trained drafters."""
     pictures_both_ways: bool = False
-    """The rows of a picture see each other, as with the mask `block`, in the pass that has exactly those rows."""
+    """It has the mask `block` in the pass over a picture whose rows see each other."""
     skips_first: bool = False
     """Later tokens do not see position 0, which has no hidden state before it for a trained drafter to read."""
 
@@ -173,6 +173,8 @@ class PerLayerEmbeddings:
     table: Matrix
     projection: Matrix
     norm: Vector
+    picture_id: int = 0
+    """The token that is looked up for a picture's rows."""
 
 
 @dataclass(frozen=True)

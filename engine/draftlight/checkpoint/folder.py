@@ -9,23 +9,33 @@ from pathlib import Path
 from typing import Any
 
 from draftlight.checkpoint import unsupported_files
-from draftlight.checkpoint.base import OWN_DRAFTER, READER, ChatDefaults, Checkpoint, UnusableError, unusable
+from draftlight.checkpoint.base import (
+    OWN_DRAFTER,
+    READER,
+    SOUND_READER,
+    ChatDefaults,
+    Checkpoint,
+    UnusableError,
+    unusable,
+)
 from draftlight.checkpoint.drafter_kinds import kind_in_config
 from draftlight.checkpoint.end_tokens import sampling_advice, token_ids
 from draftlight.checkpoint.experts import stack_experts
 from draftlight.checkpoint.families import DESCRIBERS, text_config
 from draftlight.checkpoint.safetensors import read_json, read_tensors, read_text, weight_files
 from draftlight.checkpoint.tensors import FileTensor, Tensor, stamps_of
+from draftlight.checkpoint.tower import SEEING, Tower
 from draftlight.system.errors import DraftlightError
 from draftlight.system.quiet import quiet
 
 TOKENIZER_FILES = ("tokenizer.json", "vocab.json", "tokenizer.model", "tekken.json", "vocab.txt", "spiece.model")
 _CAUSAL_CLASSES = ("ForCausalLM", "LMHeadModel", "ForConditionalGeneration", "ForMultimodalLM")
 _MTP = ("mtp.", "model.mtp.")
-_WRAPPED = re.compile(r"^(model\.)?language_model\.")
-_READERS = re.compile(
-    r"(model\.)?(visual|(vision|audio)_(tower|embedder)|multi_modal_projector|embed_(vision|audio))\."
-)
+_WRAPPED = re.compile(r"^(model\.)?(language|text)_model\.")
+_TOWER = re.compile(r"(model\.)?(visual|vision_(tower|embedder|model)|connector|multi_modal_projector|embed_vision)\.")
+_SOUND = re.compile(r"(model\.)?(audio_(tower|embedder)|embed_audio)\.")
+_TOWER_RENAMES = {"vision_tower.vision_model.": "vision_tower.", "vision_embedder.": "embed_vision."}
+"""What transformers does to the names in published files."""
 _UNAPPLIED = (
     *("begin_suppress_tokens", "bad_words_ids", "sequence_bias"),
     *("no_repeat_ngram_size", "min_length", "min_new_tokens"),
@@ -89,16 +99,43 @@ class FolderCheckpoint(Checkpoint):
         self.chat_defaults = ChatDefaults(stop=tuple(text for text in strings if text and isinstance(text, str)))
         self.unused = tuple(self._unused_parts())
         in_config = read_json(path / "tokenizer_config.json").get("chat_template")
+        if "vision_config" in config and config["model_type"] not in SEEING:
+            self.no_tower = f"Draftlight cannot run the vision tower of its architecture, {config['model_type'][:40]}"
         self.has_template = bool(in_config) or any(path.glob("chat_template.j*"))
-        super().__init__(name, config, self._text_model(weights) if config["model_type"] in DESCRIBERS else weights)
+        super().__init__(
+            name, config, self._text_model(config, weights) if config["model_type"] in DESCRIBERS else weights
+        )
 
-    def _text_model(self, weights: Mapping[str, FileTensor]) -> dict[str, Tensor]:
+    def _text_model(self, config: Mapping[str, Any], weights: Mapping[str, FileTensor]) -> dict[str, Tensor]:
         """Under the names that it would have without an image or sound reader around it."""
-        kept = {_WRAPPED.sub(r"\1", key): tensor for key, tensor in weights.items() if not _READERS.match(key)}
-        self.unused += (READER,) * (len(kept) < len(weights))
+        tower = {key: tensor for key, tensor in weights.items() if _TOWER.match(key)}
+        sound = {key for key in weights if _SOUND.match(key)}
+        kept = {_WRAPPED.sub(r"\1", key): one for key, one in weights.items() if key not in tower and key not in sound}
+        if tower and config["model_type"] in SEEING:
+            self._read_tower(config, tower)
+        self.unused += (READER,) if tower and not self.tower else (SOUND_READER,) * bool(sound)
         self.mtp_tensors = {key: kept.pop(key) for key in list(kept) if key.startswith(_MTP)}
         self.unused += (OWN_DRAFTER,) * bool(self.mtp_tensors)
         return stack_experts(kept)
+
+    def _read_tower(self, config: Mapping[str, Any], tensors: Mapping[str, FileTensor]) -> None:
+        def renamed(name: str) -> str:
+            name = name.removeprefix("model.")
+            if config["model_type"] == "gemma4_unified":
+                name = name.replace("embed_vision.embedding_", "embed_vision.multimodal_embedder.embedding_")
+            return next((name.replace(old, new) for old, new in _TOWER_RENAMES.items() if name.startswith(old)), name)
+
+        try:  # Since transformers 5 the image processor is saved inside the processor.
+            processor = read_json(self.path / "processor_config.json").get("image_processor")
+            processor = processor or read_json(self.path / "preprocessor_config.json")
+        except DraftlightError as error:
+            self.no_tower = f"its image processor cannot be read ({str(error).rstrip('.')})"
+            return
+        if not processor or not isinstance(processor, dict):
+            self.no_tower = "its folder lacks preprocessor_config.json, which says how pictures are prepared"
+            return
+        named = {renamed(name): tensor for name, tensor in tensors.items()}
+        self.tower = Tower(config=config, processor=processor, tensors=named, files=self.files)
 
     def _check_files(self, name: str) -> dict[str, Any]:
         """Finds the weights, and returns the config."""

@@ -3,7 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from draftlight.checkpoint.base import Checkpoint
@@ -11,6 +11,7 @@ from draftlight.checkpoint.description import Experts, Matrix, Model
 from draftlight.checkpoint.families import text_config
 from draftlight.checkpoint.file_layout import FileLayout
 from draftlight.checkpoint.formats import EIGHT_BITS, FLOAT_KINDS, FORMATS
+from draftlight.checkpoint.tower import Tower
 from draftlight.system.errors import UnsupportedError
 
 
@@ -63,6 +64,11 @@ class Footprint:
     """Only llama.cpp can run it."""
     hosted: bool = False
     """It is a trained drafter, which runs inside its target's runner."""
+    tower: Tower | None = field(default=None, compare=False, repr=False)
+
+    @property
+    def picture_rows(self) -> int:
+        return self.tower.picture_rows if self.tower else 0
 
     @property
     def tuned(self) -> bool:
@@ -121,7 +127,7 @@ def measure(checkpoint: Checkpoint) -> Footprint:
         # MXFP4 folders hold two weights in each unsigned byte.
         counts = (math.prod(one.shape) * (2 if one.kind == "U8" else 1) for one in checkpoint.tensors.values())
         found = Footprint(parameters=sum(counts), kv_bytes_per_token=kv_bytes_per_token(checkpoint.config_values))
-    found = replace(found, max_context=checkpoint.max_context, is_gguf=checkpoint.is_gguf)
+    found = replace(found, max_context=checkpoint.max_context, is_gguf=checkpoint.is_gguf, tower=checkpoint.tower)
     return replace(found, layout=checkpoint.layout, needs_llama_cpp=bool(checkpoint.needs_llama_cpp))
 
 

@@ -1,11 +1,15 @@
 """A model's vision tower on disk, whatever its file format."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from draftlight.checkpoint.tensors import Tensor
+
+SEEING = ("idefics3", "smolvlm", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified")
+"""The model types whose towers can be run."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -18,3 +22,19 @@ class Tower:
     """Of the tower and its projection, by their names within transformers' base model, such as `visual.…`."""
     files: Sequence[Path]
     """Those that hold them."""
+
+    @property
+    def parameters(self) -> int:
+        return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
+
+    @property
+    def picture_rows(self) -> int:
+        """The most rows of a picture if they see each other, which takes them all in one pass. Otherwise 0."""
+        family, text = self.config["model_type"], self.config.get("text_config") or {}
+        if family == "gemma3":
+            rows = self.config.get("mm_tokens_per_image", 256)
+        elif text.get("use_bidirectional_attention", "vision" if family == "gemma4_unified" else None) == "vision":
+            rows = self.processor.get("max_soft_tokens", 280)
+        else:
+            return 0
+        return min(rows, 4096) if isinstance(rows, int) and rows > 0 else 0

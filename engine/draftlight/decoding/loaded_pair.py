@@ -44,6 +44,7 @@ class LoadedPair:
 
     def reset_cache(self) -> None:
         self.cache.clear()
+        self.cache.target.forget_pictures()
         self.target.reset_cache()
         for drafter in self.drafters:
             drafter.reset_cache()
@@ -51,4 +52,4 @@ class LoadedPair:
     def close(self) -> None:
         self.set_draft(None)
         self.cache.clear()
-        self.target.close()
+        self.cache.target.close()

@@ -33,7 +33,7 @@ class Recital(NamedTuple):
 
     def share(self, runner: Runner, cancel: Event | None = None) -> float:
         """Of the second copy's tokens, that are the model's first choice. Its cache is empty afterwards."""
-        list(prefill(PromptCache(runner), self.tokens[: -_SCORED - 1], "", cancel or Event()))
+        list(prefill(PromptCache(runner), self.tokens[: -_SCORED - 1], cancel or Event()))
         check_cancel(cancel)
         samples = runner.logits(self.tokens[:-1], _SCORED).argmax(1)
         runner.reset_cache()

@@ -18,8 +18,6 @@ from draftlight.trace.events import Event, Finished, Notice, Reason, Round
 from draftlight.trace.figures import Figures
 from draftlight.trace.settings import DRAFT_SETTINGS, Settings
 
-_READING = "Reading the prompt"
-
 
 def read_ahead(
     pair: LoadedPair, prompt: list[int], landmarks: Sequence[int], settings: Settings, cancel: Flag
@@ -27,7 +25,7 @@ def read_ahead(
     """All that a reply to this prompt would do before its first round."""
     if pair.cache.may_open(prompt):
         yield from pair.cache.open(prompt, len(prompt), landmarks, cancel)
-        yield from prefill(pair.cache.target, prompt[:-1], _READING, cancel)
+        yield from prefill(pair.cache.target, prompt[:-1], cancel)
         if not cancel.is_set():
             yield from Drafting(pair, settings, None, cancel).prepare(prompt, 0, settings, first=True)
 
@@ -68,7 +66,7 @@ def _events(
 
     # All that is not decoding comes first, so that the rounds time only that.
     if sequence.reason is None:
-        yield from prefill(pair.cache.target, prompt, _READING, sequence.cancel)
+        yield from prefill(pair.cache.target, prompt, sequence.cancel)
     if not sequence.ended:
         yield from drafting.prepare(sequence.tokens, sequence.position, settings, first=True)
     hurry = settings.draft_max is None and 2 * cached > len(prompt)  # The first round is then most of the wait.

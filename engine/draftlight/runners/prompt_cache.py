@@ -9,6 +9,7 @@ from draftlight.runners.state import LostStateError, Snapshot, State, Stateful, 
 from draftlight.runners.state_pool import LEAST_TOKENS, Kept, StatePool
 from draftlight.system.errors import CancelledError
 from draftlight.trace.events import Notice
+from draftlight.vision.spans import Vision, pass_end, whole_spans
 
 _OPEN_TOKENS = 8
 """A snapshot must reach so far before its place: a template writes the start of a reply anew in the next turn."""
@@ -27,6 +28,8 @@ class PromptCache:
         """`own_tokens` turns the target's tokens into the runner's."""
         self.runner, self._own_tokens = runner, own_tokens
         self._stateful = runner if isinstance(runner, Stateful) and runner.state_format else None
+        self.vision: Vision | None = None
+        """Encodes the pictures among the runner's tokens."""
         self._pool, self._role = StatePool(), ""
         self.clear()
 
@@ -37,6 +40,16 @@ class PromptCache:
         self._snapshots: list[Snapshot] = []
         """The shortest comes first."""
         self._format, self.use, self.saved = self.format, self._pool.use, True
+
+    def forget_pictures(self) -> None:
+        if self.vision:
+            self.vision.clear()
+
+    def close(self) -> None:
+        """The runner too."""
+        if self.vision:
+            self.vision.close()
+        self.runner.close()
 
     def join(self, pool: StatePool, role: str) -> None:
         self._pool, self._role = pool, role
@@ -112,8 +125,8 @@ class PromptCache:
                 cached = self._restore_snapshot(runner, held)
         return cached
 
-    def prefill(self, tokens: list[int], start: int) -> Iterator[int]:
-        """From where `resume` left off. Before each chunk it yields how many tokens are done."""
+    def prefill(self, tokens: list[int], start: int) -> Iterator[range]:
+        """From where `resume` left off. It yields the places of each chunk before it computes them."""
         runner = self._stateful if self.needs_snapshots else None
         stops, done = self._stops(runner, tokens, start) if runner else [], start
         while True:
@@ -122,9 +135,9 @@ class PromptCache:
                 self._take_snapshot(runner, tokens[:done])
             if done == len(tokens):
                 return
-            yield done
-            done = min(done + self.runner.chunk, len(tokens), *(stop for stop in stops if stop > done))
-            self.runner.prefill(tokens[:done])
+            end = min([pass_end(tokens, done, self.runner.chunk), *(stop for stop in stops if stop > done)])
+            yield range(done, end)
+            self.runner.prefill(tokens[: (done := end)])
 
     def _cached(self, runner: Stateful, tokens: list[int]) -> int:
         return max(runner.cached(tokens), reach(self._snapshots, tokens[: shared_prefix(runner.tokens, tokens)]))
@@ -207,7 +220,7 @@ class PromptCache:
         """Where snapshots are due: where the new text begins, at the landmarks, and at the prompt's end."""
         early = max(_OPEN_TOKENS - runner.lookback, 0)
         places = sorted(place - early for place in (*self._landmarks, len(tokens)))
-        places = [place for place in places if start < place <= len(tokens)]
+        places = [whole_spans(tokens, place) for place in places if start < place <= len(tokens)]
         # A snapshot that looks back far enough serves the place before it too, which spares a pass.
         places = [place for place in places if not any(0 < later - place < runner.lookback for later in places)]
         stops, last = [], reach(self._snapshots, tokens)

@@ -48,6 +48,8 @@ class MemoryPlan:
     """How many copies of a recurrent state llama.cpp keeps to take guesses back."""
     flash: bool = True
     """llama.cpp may use flash attention."""
+    tower_on_cpu: bool = False
+    """The GPU has no room for the vision tower."""
     head_rows: int = 0
     """As in `RunnerOptions`. Their memory is part of the workspace."""
 
@@ -68,6 +70,8 @@ class RunnerOptions:
     """The model only guesses, so the runner may trade exactness for speed."""
     head_rows: int = 0
     """For a drafter: the most rows that a short head may have. With 0, the head is always whole."""
+    picture_rows: int = 0
+    """The most rows of a picture that see each other. One pass must hold them."""
     memory: MemoryPlan | None = None
     """None lets the runner plan for this model alone, with what is free."""
     progress: OnProgress = lambda _: None
@@ -82,6 +86,7 @@ class Scores(Protocol):
 class Runner(Protocol):
     """A pure function with a memory: it reuses the longest prefix that it has cached, and computes the rest.
 
+    Among the tokens may be the rows of pictures, as `vision/spans.py` says.
     After any exception the cache is still right, if shorter.
     """
 

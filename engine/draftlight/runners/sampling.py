@@ -273,7 +273,7 @@ def adjusted(logits: Floats, params: SamplingParams, before: Sequence[int], posi
         return logits
     logits, reply, size = logits.copy(), before[max(0, len(before) - position) :], len(logits)
     if (penalty := np.float32(params.repetition_penalty)) != 1:
-        columns = np.fromiter((token for token in set(before) if token < size), np.int64)
+        columns = np.fromiter((token for token in set(before) if 0 <= token < size), np.int64)
         logits[columns] = np.where(logits[columns] > 0, logits[columns] / penalty, logits[columns] * penalty)
     if params.presence_penalty or params.frequency_penalty:
         columns, counts = np.unique(np.array([token for token in reply if token < size], np.int64), return_counts=True)

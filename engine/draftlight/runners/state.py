@@ -1,6 +1,6 @@
 """What a runner can save and restore. `prompt_cache` decides when.
 
-Tokens are only ever compared for equality, so the rows of a picture can stand among them as numbers from its hash.
+Tokens are only ever compared for equality, so the rows of a picture stand among them as numbers from its hash.
 """
 
 from collections.abc import Callable, Iterable, Sequence

@@ -133,7 +133,7 @@ class StateFolder:
             return parts
 
         snapshots = [(len(one.tokens), one.floor, one.settled, parts_of(one.data)) for one in state.snapshots or ()]
-        index = _Index(state.tokens, parts_of(state.kv), None if state.snapshots is None else snapshots)
+        index = _Index(list(map(int, state.tokens)), parts_of(state.kv), None if state.snapshots is None else snapshots)
         put(_INDEX, _sealed(place, msgspec.msgpack.encode(index)))
         clean(names)
 

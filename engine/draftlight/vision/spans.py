@@ -8,6 +8,7 @@ import hashlib
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from threading import Event
 from typing import Protocol, Self
 
 import numpy as np
@@ -72,15 +73,12 @@ Layout = Sequence[str | PictureSpan]
 class Vision(Protocol):
     """A model's way to see. It loads nothing until it is given a picture."""
 
-    marker: str
-    """What the model's chat template writes for a picture."""
-
     def layout(self, picture: Picture) -> Layout:
-        """Replaces the marker. Any thread may ask, and it needs no tower. An unfit picture is a `PictureError`."""
+        """Any thread may ask, and it needs no tower. An unfit picture is a `PictureError`."""
 
     def is_encoded(self, span: PictureSpan) -> bool: ...
 
-    def encode(self, span: PictureSpan) -> None:
+    def encode(self, span: PictureSpan, cancel: Event | None = None) -> None:
         """Run the tower, and keep the result for the runner."""
 
     def clear(self) -> None:
@@ -113,6 +111,15 @@ def whole_spans(tokens: Sequence[int], length: int) -> int:
     if isinstance(last, PictureToken) and last.span.both_ways and last.row + 1 < last.span.length:
         return length - last.row - 1
     return length
+
+
+def pass_end(tokens: Sequence[int], start: int, chunk: int) -> int:
+    """Of a pass over at most `chunk` tokens. A span whose rows see each other has a pass of its own, however long."""
+    end = min(start + chunk, len(tokens))
+    for at, span in spans_in(tokens[start:end]):
+        if span.both_ways:
+            return start + at if at > 0 else min(start + at + span.length, len(tokens))
+    return end
 
 
 def rotary_positions(spans: Sequence[tuple[int, PictureSpan]], slots: int) -> NDArray[np.int64]:

@@ -4,12 +4,12 @@ from collections.abc import Mapping
 from typing import Any
 
 from draftlight.checkpoint.description import Description
-from draftlight.checkpoint.families import gemma, gemma4, llama, phi3, qwen, qwen35, smollm3
+from draftlight.checkpoint.families import gemma, gemma4, llama, phi3, qwen, qwen35, smollm3, smolvlm
 from draftlight.checkpoint.families.family import Family, SamplingByThinking
 from draftlight.checkpoint.tensors import Tensor
 from draftlight.system.errors import DraftlightError, UnsupportedError
 
-_FILES = (llama, qwen, smollm3, phi3, gemma, gemma4, qwen35)
+_FILES = (llama, qwen, smollm3, phi3, gemma, gemma4, qwen35, smolvlm)
 _FAMILIES: dict[str, Family] = {family.model_type: family for file in _FILES for family in file.FAMILIES}
 BY_ARCHITECTURE = {family.gguf.architecture: (family, family.gguf) for family in _FAMILIES.values() if family.gguf}
 _FAMILIES |= {family.wrapper: family for family in _FAMILIES.values() if family.wrapper}

@@ -52,7 +52,8 @@ def _describe(config: Config, tensors: Mapping[str, Tensor]) -> Description:
         kind = kind_of(config, number)
         rotary = partial(read_rotary, config | {"rope_scaling": ropes[kind]})
         window, scale = config["sliding_window"] if kind == SLIDING else None, config["query_pre_attn_scalar"] ** -0.5
-        return layer(parts, replace(parts.attention(rotary, head_norms=True), window=window, scale=scale))
+        attention = parts.attention(rotary, head_norms=True)
+        return layer(parts, replace(attention, window=window, scale=scale, pictures_both_ways=True))
 
     return scaled(Parts(config, norm_offset=1).model(tensors, one), config)
 

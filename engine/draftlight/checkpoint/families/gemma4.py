@@ -80,6 +80,7 @@ def describe(
         table=parts.matrix("embed_tokens_per_layer", config["vocab_size_per_layer_input"], count * width),
         projection=parts.matrix("per_layer_model_projection", count * width, parts.hidden),
         norm=parts.norm("per_layer_projection_norm", width),
+        picture_id=int(config.get("pad_token_id") or 0) % description.vocab_size,
     )
     return replace(description, per_layer_embeddings=inputs)
 
@@ -100,7 +101,9 @@ def _attention(parts: Parts, number: int, kind: str) -> Attention:
         config["sliding_window"] if kind == SLIDING else None,
         attention.inputs[: 2 if keys_are_values else 3],
     )
-    return replace(attention, window=window, inputs=inputs, norms_values=True, scale=1.0)
+    return replace(
+        attention, window=window, inputs=inputs, norms_values=True, scale=1.0, pictures_both_ways=kind == SLIDING
+    )
 
 
 def _reading(attention: Attention, source: Attention) -> Attention:

@@ -7,7 +7,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import NDArray
 
-from draftlight.checkpoint.description import DeltaNet, Description, Experts, Layer
+from draftlight.checkpoint.description import DeltaNet, Description, Experts, Layer, Rotary
 from draftlight.checkpoint.families import gemma, llama, qwen
 from draftlight.checkpoint.families.family import Config, Family, Gguf, GgufValues, Stacks, transposed
 from draftlight.checkpoint.families.parts import Parts
@@ -68,9 +68,15 @@ def _describe(config: Config, tensors: Mapping[str, Tensor]) -> Description:
 
 
 def attention_layer(parts: Parts) -> Layer:
-    """Text has one position for all three of its rotation's sections, so they need not be told apart."""
-    attention = parts.attention(partial(read_rotary, parts.config, partly=True), head_norms=True, gated=True)
+    attention = parts.attention(partial(_rotary, parts.config), head_norms=True, gated=True)
     return parts.layer(attention, _experts(parts))
+
+
+def _rotary(config: Config, head_size: int) -> Rotary:
+    """The frequencies follow time, height and width by turns, and time alone once the others have their sections."""
+    rotary = read_rotary(config, head_size, partly=True)
+    sections = (config.get("rope_scaling") or config.get("rope_parameters") or {}).get("mrope_section", (11, 11, 10))
+    return replace(rotary, axes=tuple(n % 3 * (n < 3 * sections[n % 3]) for n in range(len(rotary.frequencies))))
 
 
 def _experts(parts: Parts) -> Experts | None:

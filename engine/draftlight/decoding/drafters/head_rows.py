@@ -65,7 +65,7 @@ class HeadRows:
         counted = max(same, len(text) - position)
         if changed := same < len(self._text) or bool((self._order.weights(text) > self._weights).any()):
             self._rank(text)
-        changed |= self._add(text[0 if changed else same : counted])
+        changed |= self._add([token for token in text[0 if changed else same : counted] if token >= 0])
         self._count_misses(text[counted:])
         self._text = text[:]
         favoured = [token for token, bias in params.logit_bias if bias > 0 and token < len(self._order)]

@@ -59,7 +59,7 @@ class LookupDrafter(Drafter):
         return match
 
     def _guess(self, match: Match) -> Candidate | None:
-        if (found := self._automaton.guess(match)) is None:
+        if (found := self._automaton.guess(match)) is None or found[0] < 0:  # A picture's row is no token to write.
             return None
         evidence = _evidence(match[1], found[1])
         return Candidate(found[0], Source.LOOKUP, self._calibration.chance(evidence), evidence)

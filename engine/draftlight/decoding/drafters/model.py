@@ -7,6 +7,7 @@ from threading import Event
 
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.decoding.drafters.head_rows import HeadRows
+from draftlight.decoding.drafters.pictures import DraftPictures
 from draftlight.decoding.drafters.protocol import Candidate, Drafter, Path, Places
 from draftlight.decoding.drafters.token_order import TokenOrder
 from draftlight.decoding.estimates import Calibration
@@ -37,6 +38,8 @@ class ModelDrafter(Drafter):
         self.runner, self.cache, self.branches = runner, PromptCache(runner, self.own_tokens), runner.branches
         self.head: HeadRows | None = None
         """Without one, it scores every token."""
+        self.pictures: DraftPictures | None = None
+        """For a target that can see."""
         self._narrower = runner.vocab_size < target_vocab_size
         self._calibration, self._runner_up_calibration = Calibration(_PRIOR), Calibration(_RUNNER_UP_PRIOR)
         self._nodes: dict[Path, int] = {}
@@ -68,7 +71,7 @@ class ModelDrafter(Drafter):
         return len(own) - self.runner.cached(own)
 
     def prefill(self, text: list[int], cancel: Event) -> Iterator[Progress]:
-        return prefill(self.cache, self.own_tokens(text)[:-1], "The draft is reading the prompt", cancel)
+        return prefill(self.cache, self.own_tokens(text)[:-1], cancel, draft=True)
 
     def guess(self, text: list[int], places: Places, params: SamplingParams, position: int) -> list[Candidate | None]:
         if self.head and params.constraint:
@@ -105,13 +108,17 @@ class ModelDrafter(Drafter):
                         break
 
     def reset_cache(self) -> None:
+        self.cache.forget_pictures()
         self.runner.reset_cache()
 
     def close(self) -> None:
-        self.runner.close()
+        self.cache.close()
 
     def own_tokens(self, text: list[int]) -> list[int]:
         """The text as the draft model reads it."""
+        return self._known(self.pictures(text) if self.pictures else text)
+
+    def _known(self, text: list[int]) -> list[int]:
         if self._narrower and max(text, default=0) >= self.runner.vocab_size:
             # Any stand-in will do for an id that the draft lacks: it can only make a guess worse.
             return [token if token < self.runner.vocab_size else 0 for token in text]
@@ -136,7 +143,7 @@ class ModelDrafter(Drafter):
             nodes.clear()
             self._add(paths)
         self._nodes_after, asked = len(text), [nodes.get(path, ROOT) for path in paths]
-        tree = Tree(self.own_tokens([path[-1] for path in nodes]), [nodes.get(path[:-1], ROOT) for path in nodes])
+        tree = Tree(self._known([path[-1] for path in nodes]), [nodes.get(path[:-1], ROOT) for path in nodes])
         scores = self.runner.score(self.own_tokens(text), tree, params, position, min(asked))
         return list(map(scores.sample, asked))
 
@@ -148,7 +155,7 @@ class ModelDrafter(Drafter):
                 self._nodes.setdefault(path, len(self._nodes))
 
     def _pick(self, text: list[int], path: Path, params: SamplingParams, position: int) -> SampledToken | None:
-        return self._pick_after(self.own_tokens(text), self.own_tokens(list(path)), params, position)
+        return self._pick_after(self.own_tokens(text), self._known(list(path)), params, position)
 
     def _pick_after(
         self, text: list[int], chain: list[int], params: SamplingParams, position: int

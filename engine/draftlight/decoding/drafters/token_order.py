@@ -46,7 +46,8 @@ class TokenOrder:
 
     def weights(self, text: Sequence[int]) -> Floats:
         """Of each script, in a chat that ends with this text."""
-        counts = np.bincount(self._scripts[list(text[-_RECENT_TOKENS:])], minlength=self._count)
+        words = [token for token in text[-_RECENT_TOKENS:] if token >= 0]  # The others are rows of pictures.
+        counts = np.bincount(self._scripts[words], minlength=self._count)
         weights = np.select([counts > _STRAY_TOKENS, counts > 0], [_WRITTEN, _STRAY], _ABSENT).astype(np.float32)
         weights[: len(_LEAST_WEIGHTS)] = _LEAST_WEIGHTS
         return weights

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from itertools import groupby
 
 from draftlight.chat.vocabulary import Vocabulary
 from draftlight.decoding.drafters.model import ModelDrafter
@@ -10,6 +11,7 @@ from draftlight.decoding.pacing import Pacer
 from draftlight.runners.protocol import Runner, shared_prefix
 from draftlight.runners.sampling import SampledToken, SamplingParams
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.spans import PictureToken
 
 _SEGMENT = 32  # target tokens; earlier text is encoded once, in segments of about this size
 _OPEN = 2  # draft tokens; so many of the text's last may be spelled otherwise once more follows
@@ -31,6 +33,7 @@ class TranslatedDrafter(ModelDrafter):
         """The length of the round's text, and how many of its draft tokens will stay as they are."""
 
     def own_tokens(self, text: list[int]) -> list[int]:
+        text = self.pictures(text) if self.pictures else text
         same = shared_prefix(self._tokens, text)
         while self._ends[-1][0] >= max(same, 1):
             self._ends.pop()
@@ -80,10 +83,16 @@ class TranslatedDrafter(ModelDrafter):
         return sampled._replace(token_id=token)
 
     def _begins_word(self, token: int) -> bool:
-        piece = self._target.piece(token)
+        piece = self._target.piece(token) if token >= 0 else b""
         return piece.startswith(b" ") and piece[1:2].isalpha()
 
     def _translate(self, tokens: Sequence[int], first: bool) -> list[int]:
+        own: list[int] = []
+        for run in (list(run) for _, run in groupby(tokens, lambda token: token < 0)):
+            own += map(_flipped, run) if run[0] < 0 else self._translate_words(run, first and not own)
+        return own
+
+    def _translate_words(self, tokens: Sequence[int], first: bool) -> list[int]:
         text = b"".join(map(self._target.piece, tokens)).decode(errors="ignore")
         if self._own.drops_first_space and not first:
             text = text.removeprefix(" ")  # The tokenizer puts it back.
@@ -95,3 +104,12 @@ class TranslatedDrafter(ModelDrafter):
             if (token := self._target_ids.get(piece[:length])) is not None:
                 return token, piece[length:]
         return None, b""
+
+
+def untranslated(tokens: Sequence[int]) -> list[int]:
+    """For `DraftPictures`: tokens that are the draft's own already. They are negative until they are read."""
+    return list(map(_flipped, tokens))
+
+
+def _flipped(token: int) -> int:
+    return token if isinstance(token, PictureToken) else ~token

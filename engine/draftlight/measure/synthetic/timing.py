@@ -114,7 +114,7 @@ def time_pair(
     def read() -> float:
         target.reset_cache()
         began = time.perf_counter()
-        list(prefill(PromptCache(target), prompt, "", Event()))
+        list(prefill(PromptCache(target), prompt, Event()))
         return time.perf_counter() - began
 
     def one_pass(runner: Runner, count: int, params: SamplingParams) -> Callable[[], float]:

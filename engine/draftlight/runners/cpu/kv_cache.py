@@ -1,7 +1,7 @@
 """What the layers keep of the tokens read so far, and the other buffers that grow with the chat."""
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
@@ -14,6 +14,7 @@ from draftlight.runners.cpu.layout import BUNDLE, PANEL, Tiling
 from draftlight.runners.cpu.records import Ring
 from draftlight.runners.snapshots import JOURNAL, SlidingAndRecurrentSlots, ring_slots
 from draftlight.runners.state import PAGE, Blob, Part, Snapshot, State
+from draftlight.vision.spans import PictureSpan, rotary_positions
 
 _STEP = 256  # positions
 Halves = NDArray[np.uint16]
@@ -64,6 +65,7 @@ class KvCache:
             [(one.window or 0, n) for one, n in self.rings.items()], bool(self.states)
         )
         self.capacity = 0
+        self._grids: list[tuple[int, PictureSpan]] = []
         self._growing = {one: aligned(0, np.uint16) for one in self._sizes}
         self.fields: dict[str, int] = {}
         """Its part of a `Pass`."""
@@ -78,6 +80,12 @@ class KvCache:
             before, self._growing[attention] = self._growing[attention], aligned(size * new, np.uint16)
             self._copy(attention, before, 0, self._growing[attention], 0, old)
         self._point_at(new)
+
+    def place_pictures(self, text: Sequence[int]) -> None:
+        """Before a pass over this text. The table of turns goes by slot, so the kernels need not know of M-RoPE."""
+        if any(rotary.axes for rotary in self.rotaries) and (grids := self.slots.grids(text)) != self._grids:
+            self._grids = grids
+            self._write_turns()
 
     def snapshot(self) -> Snapshot:
         slots, copy = self.slots, self.block.copy()
@@ -165,13 +173,18 @@ class KvCache:
         self._table = np.array(
             [self._ring_addresses.get(one) or address(self._growing[one]) for one in self.layers], np.int64
         )
-        turns = np.concatenate([np.zeros(0), *(rotary.table(new).ravel() for rotary in self.rotaries)])
-        self._turns = aligned(len(turns))
-        self._turns[:] = turns
+        self._turns = aligned(sum(2 * len(rotary.frequencies) for rotary in self.rotaries) * new)
         self._scratch = aligned(self._threads * BUNDLE * (new + PANEL))
         self.capacity = new
+        self._write_turns()
         buffers = {"cache": self._table, "turns": self._turns, "scratch": self._scratch}
         self.fields = {"capacity": new} | {name: address(buffer) for name, buffer in buffers.items()}
+
+    def _write_turns(self) -> None:
+        slots = self.capacity
+        for rotary, start in self.rotaries.items() if slots else ():
+            table = rotary.table(rotary_positions(self._grids, slots) if rotary.axes else slots).ravel()
+            self._turns[start * slots :][: len(table)] = table
 
     def _width(self, attention: Attention) -> int:
         return round_up(attention.head_size, self._tiling.span)

@@ -30,6 +30,6 @@ def plan(model: Footprint, context: int, room: int, drafting: bool = False) -> M
     if (table := model.embedding) and not (model.tied and held_as(table.kind, drafting) is not FIVE_BITS):
         weights += matrix_bytes(table, False)
     weights += matrix_bytes(model.layer_table, False) if model.layer_table else 0
-    sizes = (model, chunk_for(model), context)
+    sizes = (model, max(chunk_for(model), model.picture_rows), context)
     cache = full_kv_bytes_per_token(*sizes) * context + (1 + SNAPSHOTS) * snapshot_bytes(*sizes)
     return MemoryPlan(runner="cpu", weights=weights, cache=cache)

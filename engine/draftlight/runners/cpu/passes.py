@@ -14,6 +14,7 @@ from draftlight.runners.cpu.thread_pool import ThreadPool
 from draftlight.runners.sampling import Floats, Ids, Scored
 from draftlight.runners.slots import Moves
 from draftlight.runners.tree import ROOT, Tree
+from draftlight.vision.spans import PictureToken, spans_in
 
 
 class Passes:
@@ -58,10 +59,27 @@ class Passes:
         self._cache.reserve(start + len(tokens))
         visits = list(_visits(*settled, start, start + len(tokens), tree_at, tree)) if settled else []
         numbers = np.array([*tokens, *_tree_masks(tree), *(number for visit in visits for number in visit)], np.int64)
-        at = address(numbers)
+        at, fields = address(numbers), self._cache.fields
         rows = (at, len(tokens), start, len(logits), address(logits), tree_at, at + 8 * len(tokens))
         recurrence = (settled[0] if settled else 0, at + 8 * (len(tokens) + len(tree.tokens)), len(visits))
-        self._run(steps, Pass(*rows, *recurrence, **self._cache.fields))
+        if spans := spans_in(tokens):
+            _embeddings, addresses = self._pictures(tokens)  # The name keeps their memory.
+            per_layer = self.table.description.per_layer_embeddings
+            numbers[np.flatnonzero(addresses)] = per_layer.picture_id if per_layer else 0
+            fields = fields | {"pictures": address(addresses)}
+            steps = self.table.both_ways(steps) if spans[0][1].both_ways else steps
+        self._run(steps, Pass(*rows, *recurrence, **fields))
+
+    def _pictures(self, tokens: Sequence[int]) -> tuple[NDArray[np.float32], NDArray[np.int64]]:
+        """The rows of the pass's pictures, before the embedding's scale, and `Pass.pictures`."""
+        model = self.table.description
+        embeddings = aligned(len(tokens) * model.hidden_size).reshape(len(tokens), -1)
+        addresses = np.zeros(len(tokens), np.int64)
+        for place, token in enumerate(tokens):
+            if isinstance(token, PictureToken):
+                embeddings[place] = token.span.embeddings()[token.row] / model.embedding_scale
+                addresses[place] = address(embeddings[place])
+        return embeddings, addresses
 
     def _run(self, steps: NDArray[np.int64], run: Pass) -> None:
         fields = np.array(run, np.int64)

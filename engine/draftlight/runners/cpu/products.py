@@ -24,6 +24,7 @@ from draftlight.runners.cpu.groups import (
 )
 from draftlight.runners.cpu.layout import BLOCK, FORMATS, PANEL, QBLOCK_OFFSET, QBLOCK_SCALE, TILINGS, PanelFormat
 from draftlight.runners.cpu.records import Embed, Group, Multiply, Pass
+from draftlight.runners.cpu.rows import copy
 from draftlight.runners.cpu.vectors import centres_weights, dot, float_bits, fma, hadamard, sigmoid
 
 _LINES_A_TILE = 3  # prefetches for each panel
@@ -168,3 +169,5 @@ def embed(code: Code, step: Embed, run: Pass, task: Value, _thread: Value) -> No
     with code.when(step.uses_hadamard > 0), code.loop(out, out + 4 * step.stride - 4 * BLOCK, 4 * BLOCK) as at:
         for n, floats in enumerate(hadamard(code.load(FLOATS, at), code.load(FLOATS, at + 4 * LANES))):
             code.store(floats, at + 4 * LANES * n)
+    with code.when(run.pictures > 0), code.when((row := code.load(I64, run.pictures + 8 * task)) > 0):
+        copy(row, out, step.picture_size)

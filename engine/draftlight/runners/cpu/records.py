@@ -29,6 +29,8 @@ class Pass(NamedTuple):
     moves: Any = 0
     move_count: Any = 0
     """Pairs of slots, from and to."""
+    pictures: Any = 0
+    """If the pass has any, for each token the address of the row that replaces its embedding, or 0."""
     cache: Any = 0
     """The address of each layer's."""
     capacity: Any = 0
@@ -56,6 +58,8 @@ class Embed(NamedTuple):
     out: Any
     stride: Any
     uses_hadamard: Any
+    picture_size: Any = 0
+    """The floats of a picture's row, or 0 for a table that pictures do not replace."""
 
 
 class Quantise(NamedTuple):

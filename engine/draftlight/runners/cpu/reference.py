@@ -20,6 +20,7 @@ from draftlight.checkpoint.description import (
 )
 from draftlight.runners.cpu.layout import BLOCK
 from draftlight.runners.forward import run_pass
+from draftlight.vision.spans import PictureSpan, PictureToken, rotary_positions, spans_in
 
 Array = NDArray[Any]
 
@@ -62,8 +63,9 @@ def activate(x: Array, activation: Activation = "silu") -> Array:
 
 
 def rotate(x: Array, rotary: Rotary, positions: Array) -> Array:
-    """[tokens, heads, size]"""
-    turns = rotary.scale * np.exp(1j * np.outer(positions, rotary.frequencies))[:, None]
+    """[tokens, heads, size]. The positions are one for each token, or [tokens, 3] for M-RoPE."""
+    places = positions[:, rotary.axes] if positions.shape[1:] == (3,) else positions.reshape(-1, 1)
+    turns = rotary.scale * np.exp(1j * places * np.array(rotary.frequencies))[:, None]
     first, second, rest = np.split(x, [turns.shape[2], 2 * turns.shape[2]], -1)
     turned = (first + 1j * second) * turns
     return np.concatenate([turned.real, turned.imag, rest], -1)
@@ -90,9 +92,24 @@ class Steps:
     caches: dict[Attention, Array] = field(default_factory=dict)
     """[positions, 2, kv_heads, size]"""
     hidden: dict[int, Array] = field(default_factory=dict)
+    pictures: Sequence[tuple[int, PictureSpan]] = ()
+    """All of the text's, by their slots."""
 
     def embed(self, table: Matrix) -> Array:
-        return self.model[table].floats()[list(self.tokens)].astype(np.float64)
+        description, rows = self.model.description, self.model[table].floats().astype(np.float64)
+
+        def row(token: int) -> Any:
+            if not isinstance(token, PictureToken):
+                return rows[token]
+            if (per_layer := description.per_layer_embeddings) and table == per_layer.table:
+                return rows[per_layer.picture_id]
+            return token.span.embeddings()[token.row] / description.embedding_scale
+
+        return np.array([row(token) for token in self.tokens], np.float64)
+
+    def _rotate(self, heads: Array, rotary: Rotary, slots: Array) -> Array:
+        grids = rotary_positions(self.pictures, slots.max() + 1)[slots.ravel()]
+        return rotate(heads, rotary, grids if rotary.axes else slots)
 
     def norm(self, residual: Array, weight: Vector | None) -> Array:
         return rms_norm(residual, self.model.floats(weight) if weight else 1.0, self.model.description.norm_epsilon)
@@ -122,9 +139,12 @@ class Steps:
         if attention.mask == "prefix":
             positions = np.full_like(positions, self.text_length - 1)
         newest: Any = {"causal": positions, "block": self.start + count - 1, "prefix": positions - 1}[attention.mask]
+        for first, span in self.pictures if attention.pictures_both_ways else ():
+            inside = span.both_ways & (first <= positions) & (positions < first + span.length)
+            newest = np.where(inside, first + span.length - 1, newest)
         oldest = np.maximum(positions + 1 - (attention.window or 2**31), attention.skips_first & (positions > 0))
         queries = self.norm(queries, attention.head_norms[0]) if attention.head_norms else queries
-        scores = np.einsum("thi,shi->hts", rotate(queries, attention.rotary, positions), keys) * attention.scale
+        scores = np.einsum("thi,shi->hts", self._rotate(queries, attention.rotary, positions), keys) * attention.scale
         scores[:, (at < oldest) | (at > newest)] = -np.inf
         weights = np.exp(scores - scores.max(-1, keepdims=True))
         result: Array = np.einsum("hts,shi->thi", weights / weights.sum(-1, keepdims=True), values)
@@ -137,7 +157,7 @@ class Steps:
     def _write(self, heads: Array, attention: Attention) -> None:
         keys = self.norm(heads[:, 0], attention.head_norms[1]) if attention.head_norms else heads[:, 0]
         values = self.norm(heads[:, -1], None) if attention.norms_values else heads[:, -1]
-        new = np.stack([rotate(keys, attention.rotary, self.start + np.arange(len(keys))), values], 1)
+        new = np.stack([self._rotate(keys, attention.rotary, self.start + np.arange(len(keys))), values], 1)
         old = self.caches.get(attention, new)[: self.start]
         self.caches[attention] = np.clip(np.concatenate([old, new]), -65504, 65504).astype(np.float16)
 
@@ -201,7 +221,7 @@ class Steps:
 
 
 def logits(model: Model, tokens: Sequence[int], rounded: Callable[[Array], Array] = quantised) -> Array:
-    return Steps(model, rounded, tokens).logits()
+    return Steps(model, rounded, tokens, pictures=spans_in(tokens)).logits()
 
 
 def draft_logits(
@@ -213,7 +233,7 @@ def draft_logits(
 ) -> Array:
     """A trained drafter's, for what follows the text and each of a chain of guesses."""
     tensors = ChainMap(dict(drafter.tensors), dict(target.tensors))
-    steps = Steps(replace(target, tensors=tensors), rounded, text[:-1], 0, len(text))
+    steps = Steps(replace(target, tensors=tensors), rounded, text[:-1], 0, len(text), pictures=spans_in(text))
     steps.logits(drafter)
     steps = replace(steps, model=replace(drafter, tensors=tensors), start=len(text) - 1)
     if block := drafter.description.block:

@@ -27,6 +27,7 @@ from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
 from draftlight.system.errors import DraftlightError
 from draftlight.system.machine import usable_cores
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.spans import PictureToken, pass_end
 
 
 class CpuRunner:
@@ -41,6 +42,7 @@ class CpuRunner:
         self.vocab_size, self.context, self.head_rows = model.description.vocab_size, options.context, options.head_rows
         self.description, self.notices = self._describe(model, self._weights), self._weights.notices
         self.chunk = chunk_for(model_footprint(model))
+        self._pass_rows = max(self.chunk, options.picture_rows)
         self.changes = 0
         """Counts what may have overwritten a hosted drafter's guesses in the cache."""
         self._arrange(None, self._weights)
@@ -118,7 +120,7 @@ class CpuRunner:
         self._hidden_from, self.changes = math.inf, self.changes + 1
 
     def _arrange(self, drafter: Description | None, weights: Weights, facts: object = None) -> None:
-        sizes = (TILINGS[self._path], self._pool.threads, self.chunk, self.context)
+        sizes = (TILINGS[self._path], self._pool.threads, self._pass_rows, self.context)
         self._guest, self._cache = drafter, KvCache(self._description, drafter, *sizes)
         self.growth, rings = self._cache.bytes_per_token, list(self._cache.rings.values())
         self.state_format = repr((self.name, self._path, self._facts, facts, rings))
@@ -126,7 +128,8 @@ class CpuRunner:
         self.reset_cache()
 
     def _passes_of(self, model: Description, drafter: Description | None, weights: Weights, head_rows: int) -> Passes:
-        table = StepTable(model, drafter, weights, self._cache, TILINGS[self._path], self.chunk, self._pool.threads)
+        sizes = (TILINGS[self._path], self._pass_rows, self._pool.threads)
+        table = StepTable(model, drafter, weights, self._cache, *sizes)
         short = ShortHead(weights.packed(model.head), weights.find(model.head).panels, head_rows) if head_rows else None
         return Passes(table, self._cache, self._pool, short)
 
@@ -155,17 +158,21 @@ class CpuRunner:
         if not last <= end <= self.context or len(tree.tokens) > MAX_DRAFT:
             raise DraftlightError(f"A pass takes from {last} to {self.context:,} tokens, not {end:,}.")
         self.check(tokens)
-        logits, first_wanted = self._passes.logits(last), len(tokens) - last
-        for at in range(0, len(tokens), self.chunk):
-            part, start = tokens[at : at + self.chunk], end - len(tokens) + at
+        self._cache.place_pictures(text)
+        logits, first_wanted, at = self._passes.logits(last), len(tokens) - last, 0
+        while at < len(tokens):
+            part, start = tokens[at : pass_end(tokens, at, self.chunk)], end - len(tokens) + at
+            if len(part) > self._pass_rows:
+                raise DraftlightError(f"A picture has {len(part):,} rows, and a pass takes {self._pass_rows:,}.")
             wanted = logits[max(at - first_wanted, 0) : max(at + len(part) - first_wanted, 0)]
             whole = len(wanted) or (hidden and start + len(part) == end)
             steps = table.steps if len(wanted) else table.without_logits if whole else table.reading
             settled = slots.begin_pass(start, len(part), len(text), reading=not len(wanted))
             self._passes.run(steps, part, start, len(text), tree, wanted, settled if self._cache.states else None)
             self._hidden_from = max(min(self._hidden_from, start), start - 1) if whole else math.inf
+            at += len(part)
         return logits
 
     def check(self, tokens: Sequence[int]) -> None:
-        if tokens and not 0 <= min(tokens) <= max(tokens) < self.vocab_size:
+        if not all(0 <= token < self.vocab_size or isinstance(token, PictureToken) for token in tokens):
             raise DraftlightError(f"The text holds a token id that this model lacks: it has {self.vocab_size:,}.")

@@ -61,7 +61,9 @@ class StepTable:
         self._space, self._epsilon = Workspace(chunk), _bits(description.norm_epsilon)
         self._steps: list[tuple[Kernel, tuple[int, ...]]] = []
         self._moves: list[tuple[Kernel, tuple[int, ...]]] = [(Kernel.MOVE_ROWS, one) for one in cache.journals.values()]
-        self._writing = 0
+        self.description, self._writing = description, 0
+        self._both_ways: list[int] = []
+        """The steps that attend with another mask in a picture."""
         self._totals = self._space.shared("totals", threads * _STREAMS * chunk * PANEL), 4 * _STREAMS * chunk * PANEL
         self.logits_stride = padded(description.vocab_size)
 
@@ -81,14 +83,20 @@ class StepTable:
         step = self._head._replace(weights=copy[0], panels=padded(copy[1]) // PANEL) if copy else self._head
         self.steps[-1] = table_of([(Kernel.MULTIPLY, step)])[0]
 
+    def both_ways(self, steps: NDArray[np.int64]) -> NDArray[np.int64]:
+        """The same steps, for a pass over a picture whose rows see each other."""
+        changed = steps.copy()
+        changed[[n for n in self._both_ways if n < len(steps)], 1 + Heads._fields.index("mask")] = MASKS.index("block")
+        return changed
+
     def embed(self, table: Matrix) -> Rows:
         (address, panels, uses_hadamard), out = (
             self._weights.find(table, as_table=True),
             self._space.rows(table.shape[1]),
         )
-        self._steps.append(
-            (Kernel.EMBED, Embed(address, FORMATS.index(panels.format), panels.units, *out.place, uses_hadamard))
-        )
+        per_layer = self.description.per_layer_embeddings
+        how = uses_hadamard, 0 if per_layer and table == per_layer.table else table.shape[1]
+        self._steps.append((Kernel.EMBED, Embed(address, FORMATS.index(panels.format), panels.units, *out.place, *how)))
         return out
 
     def norm(self, residual: Rows, weight: Vector) -> Rows:
@@ -144,6 +152,7 @@ class StepTable:
         out = self._space.rows(attention.heads * attention.head_size)
         heads = self._rotate(inputs, attention, -1 if attention.source else inputs.start_of(1))
         tasks = -(-_TASKS_A_THREAD * self._threads // attention.kv_heads)
+        self._both_ways += [len(self._steps)] * attention.pictures_both_ways
         self._steps.append((Kernel.ATTEND, heads._replace(out=out.address, out_stride=out.stride, tasks=tasks)))
         return out
 

@@ -1,0 +1,22 @@
+"""Gives a started model its way to see."""
+
+from draftlight.checkpoint.base import Checkpoint
+from draftlight.runners.llama_cpp.memory import NAME as LLAMA_CPP
+from draftlight.runners.protocol import MemoryPlan, Runner
+from draftlight.system.machine import usable_cores
+from draftlight.vision.encoder import Encoder
+from draftlight.vision.spans import Vision
+
+
+def vision_for(model: Checkpoint, runner: Runner, plan: MemoryPlan | None, threads: int | None) -> Vision | None:
+    if runner.name == LLAMA_CPP:
+        return getattr(runner, "vision", None)
+    if model.tower is None:
+        return None
+    planned = plan is not None and plan.runner == runner.name and not plan.tower_on_cpu
+    device = str(getattr(runner, "device", "cpu")) if planned else "cpu"
+    return Encoder(model.name, model.tower, device, threads or usable_cores())
+
+
+def cannot_see(model: Checkpoint, runner: Runner) -> str:
+    return f"{model.name} cannot see pictures: {getattr(runner, 'no_vision', '') or model.no_tower}."
