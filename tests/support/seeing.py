@@ -170,6 +170,9 @@ def exact(model, chat, more=()):
     kinds = torch.tensor([[token == PLACEHOLDER for token in prompt] + [False] * len(more)]).long()
     if model_type != "idefics3":
         inputs["token_type_ids" if model_type == "gemma3" else "mm_token_type_ids"] = kinds
+    if model_type == "gemma4_unified":  # By itself its `forward` has another mask than `generate` and llama.cpp have.
+        embedded = torch.zeros(*ids.shape, 1)
+        inputs["attention_mask"] = model.create_masks_for_generate(model.config, embedded, None, None, None, kinds)
     with torch.no_grad():
         return prompt, model(input_ids=ids, **inputs).logits[0].numpy()
 
