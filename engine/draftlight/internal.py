@@ -19,8 +19,10 @@ from draftlight.models.hub.access import RefusedError, use_token
 from draftlight.models.hub.names import short_name
 from draftlight.models.library.gpu_offer import GpuOffer, gpu_offer
 from draftlight.models.library.inventory import local_models, remove
+from draftlight.models.library.missing_mmproj import MissingMmproj, fetch_mmproj, missing_mmproj
 from draftlight.models.library.needs import Needs, needs, suits
 from draftlight.models.library.recommended import CataloguePair, catalogue, next_pair, recommended_pair
+from draftlight.models.library.seeing import seeing_model
 from draftlight.models.places import (
     add_model_folder,
     forget_model_folder,

@@ -2,6 +2,7 @@
 
 import argparse
 import math
+from collections.abc import Callable
 from typing import Any
 
 from draftlight import BUILT_IN, DraftlightError, internal, models
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     getting = add("get", "download a model or a drafter, or resume its download", _get)
     getting.add_argument("name", metavar="NAME", help="a hub id, or owner/repo:Q8_0 for a GGUF file")
     getting.add_argument("--draft", metavar="NAME|auto", help="get a draft too; auto picks one that matches")
+    getting.add_argument("--mmproj", action="store_true", help="get the file with which a GGUF model sees pictures too")
     getting.add_argument("--dry-run", action="store_true", help="only say what memory and disk it takes")
     flags.add_load_flags(getting, only=("context",))
     add("remove", "delete a model that Draftlight downloaded", _remove).add_argument("name", metavar="NAME")
@@ -53,7 +55,14 @@ def _gigabytes(text: str) -> int:
 
 def _record(model: ModelInfo) -> dict[str, Any]:
     keys = ("name", "label", "reason", "ready", "origin", "format", "size", "missing", "removable", "drafter")
-    return {key: getattr(model, key) for key in (*keys, "on_llama_cpp")} | {"path": model.path and str(model.path)}
+    record = {key: getattr(model, key) for key in (*keys, "on_llama_cpp")} | {"path": model.path and str(model.path)}
+    return record | _sight(model)
+
+
+def _sight(model: ModelInfo) -> dict[str, Any]:
+    here = model.mmproj_path and {"path": str(model.mmproj_path), "size": model.mmproj_size}
+    offered = model.mmproj and {"path": None, "size": model.mmproj.size or None}
+    return {"sees": model.sees, "mmproj": here or offered}
 
 
 def _show(title: str, entries: list[tuple[str, list[str]]]) -> None:
@@ -70,8 +79,9 @@ def _facts(model: ModelInfo, speed: str = "") -> list[str]:
     size = format_size(model.size) if model.size else ""
     label = f"{model.drafter} drafter" if model.drafter else model.badge
     own = "with a built-in drafter" * any(drafter.name == BUILT_IN for drafter in model.drafters)
-    facts = ", ".join(filter(None, (label, speed, model.format, size, model.origin, own)))
-    return [facts] if model.badge in ("fast", "drafter") else [facts, model.reason]
+    facts = ", ".join(filter(None, (label, speed, model.format, size, model.origin, own, model.sight)))
+    lines = [facts] if model.badge in ("fast", "drafter") else [facts, model.reason]
+    return [*lines, model.mmproj.command] if model.mmproj and model.ready else lines
 
 
 def _list(args: argparse.Namespace) -> None:
@@ -87,6 +97,7 @@ def _list(args: argparse.Namespace) -> None:
         {key: getattr(pair, key) for key in ("title", "note", "memory", "download_size", "tried", "older")}
         | {"target": pair.target.name, "draft": pair.draft.name}
         | {"recommended": pair.title == best.title}
+        | _sight(pair.target)
         | _outlook(need)
         for pair, need in offers
     ]
@@ -117,7 +128,7 @@ def _offer(pair: CataloguePair, need: Needs, best: CataloguePair) -> tuple[str, 
     marks = " (suits this machine)" * (pair.title == best.title) + " (untried)" * (not pair.tried)
     sizes = f"{format_size(pair.download_size)} download, {format_size(need.memory.needed)} of memory"
     here = (need.speed, f"a context of {need.memory.context:,}") if need.memory.fits else ("too large here",)
-    return f"{pair.title}: {', '.join(filter(None, (sizes, *here)))}{marks}", [
+    return f"{pair.title}: {', '.join(filter(None, (sizes, *here, pair.target.sight)))}{marks}", [
         f"draftlight models get {pair.target.name} --draft {pair.draft.name}"
     ]
 
@@ -186,6 +197,8 @@ def _get(args: argparse.Namespace) -> None:
         note(f"{'' if need.memory.fits else 'Warning: memory is short. '}{need.memory.summary} {need.memory.details}")
         note(need.speed_summary)
     note(need.disk_summary)
+    if args.mmproj and target.mmproj and target.mmproj.size:
+        note(f"{target.mmproj.file} adds {format_size(target.mmproj.size)} to the download.")
     if not args.dry_run:
         if not need.disk_fits:
             raise DraftlightError("There is not enough disk. Make room, or set HF_HOME to a folder on another disk.")
@@ -193,6 +206,8 @@ def _get(args: argparse.Namespace) -> None:
         if wanted == "auto" and draft is None:  # Now that the target is here, its vocabulary can be read.
             draft = _matching_draft(target)
         draft = draft and _fitting(target, _fetch(draft))
+        if args.mmproj and not target.sees:
+            target = _fetch(target, internal.fetch_mmproj)
     if wanted == "auto" and draft is None:
         note(f"No draft with the vocabulary of {target.name} is known that leaves room for its context.")
     if args.json:
@@ -201,11 +216,13 @@ def _get(args: argparse.Namespace) -> None:
     elif not args.dry_run:
         for model in filter(None, (target, draft)):
             print(printable(f"{model.name} is ready in {model.path or target.path}"))
+        if args.mmproj and target.mmproj_path:
+            print(printable(f"Its mmproj file is {target.mmproj_path}"))
 
 
-def _fetch(model: ModelInfo) -> ModelInfo:
+def _fetch(model: ModelInfo, fetch: Callable[..., object] = internal.fetch) -> ModelInfo:
     with Reporter() as report, cancel_on_interrupt() as cancel:
-        internal.fetch(model.name, progress=report, cancel=cancel)
+        fetch(model.name, progress=report, cancel=cancel)
     return models.look_up(model.name)
 
 

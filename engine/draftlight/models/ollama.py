@@ -10,7 +10,9 @@ from typing import Any
 from draftlight.checkpoint.base import OWN_DRAFTER, READER, ChatDefaults, Checkpoint, UnusableError
 from draftlight.checkpoint.drafters import BUILT_IN, TrainedDrafter, read_drafter
 from draftlight.checkpoint.end_tokens import sampling_advice
-from draftlight.checkpoint.gguf.checkpoint import open_gguf
+from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint, open_gguf
+from draftlight.checkpoint.gguf.header import read_header
+from draftlight.checkpoint.gguf.mmproj import attach, takes_mmproj, why_unfit
 from draftlight.checkpoint.safetensors import read_text
 from draftlight.models.hub.names import OLLAMA
 from draftlight.system.errors import DraftlightError
@@ -45,6 +47,7 @@ class OllamaModel:
             if kind in _UNDERSTOOD and kind != "license" and not os.path.isfile(path):  # noqa: PTH113  It never raises.
                 raise DraftlightError(f"{name} is incomplete: its {kind} layer is missing. Pull it again in Ollama.")
         checkpoint = open_gguf(name, self.files("model")[0])
+        self._add_projector(checkpoint)
         try:
             self._add_layers(checkpoint)
         except (*_MALFORMED, DraftlightError):
@@ -75,6 +78,20 @@ class OllamaModel:
         """The last layer of a kind counts."""
         return (read_text(paths[-1]) or "") if (paths := self.files(kind)) else ""
 
+    def _add_projector(self, checkpoint: GgufCheckpoint) -> None:
+        if READER in checkpoint.unused:
+            checkpoint.no_tower = "Ollama keeps its vision tower in a layout of its own. Get the model from the hub"
+        elif takes_mmproj(checkpoint.header):
+            checkpoint.no_tower = "Ollama has no projector layer for it. Get the model from the hub"
+        for path in self.files("projector"):
+            try:
+                if not (reason := why_unfit(header := read_header(path), checkpoint.header)):
+                    attach(checkpoint, header)
+                    return
+                checkpoint.no_tower = f"its projector layer does not fit: {reason}"
+            except DraftlightError:
+                checkpoint.no_tower = "its projector layer is missing or damaged. Pull it again in Ollama"
+
     def _add_layers(self, checkpoint: Checkpoint) -> None:
         params = {**json.loads(self._text("params") or "{}")}
         stop = tuple(Settings(stop=params.pop("stop", None)).stop)
@@ -85,7 +102,8 @@ class OllamaModel:
             params["repetition_penalty"] = params.pop("repeat_penalty")
         advice = sampling_advice(params)
         checkpoint.sampling_defaults = {**checkpoint.sampling_defaults, **advice}
-        unused = [_UNUSED.get(kind, f"its {kind} layer") for kind, _ in self.layers if kind not in _UNDERSTOOD]
+        spare = (kind for kind, path in self.layers if kind not in _UNDERSTOOD and path != checkpoint.mmproj)
+        unused = [_UNUSED.get(kind, f"its {kind} layer") for kind in spare]
         if "".join((self._text("template") or self._text("prompt")).split()) not in ("", "{{.Prompt}}"):
             unused.append("Ollama's template" + " (the GGUF file has its own)" * checkpoint.has_template)
         if others := sorted(params.keys() - advice.keys()):

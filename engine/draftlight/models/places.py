@@ -10,7 +10,7 @@ import platformdirs
 
 from draftlight.checkpoint.gguf.header import part_names
 from draftlight.models.hub.cache import hub_folder
-from draftlight.models.hub.names import is_gguf
+from draftlight.models.hub.names import hub_name, is_gguf
 from draftlight.models.ollama import ollama_folders
 from draftlight.system.errors import DraftlightError
 from draftlight.system.preferences import change_preferences, read_preferences
@@ -60,6 +60,21 @@ def tool_folders() -> list[tuple[str, Path]]:
         found += [("Jan", data / inner) for inner in ("llamacpp/models", "mlx/models", "models")]
     llama = os.environ.get("LLAMA_CACHE") or platformdirs.user_cache_path("llama.cpp", appauthor=False, opinion=False)
     return [*found, ("llama.cpp", Path(llama))]
+
+
+def snapshot_of(file: Path) -> Path | None:
+    """The snapshot of a Hugging Face cache in which a file lies."""
+    return next((one for one in file.parents if one.match("models--*/snapshots/*")), None)
+
+
+def repository_of(file: Path) -> str | None:
+    """The repository on the hub from which a file comes, as far as its place tells. LM Studio's is `owner/name`."""
+    if snapshot := snapshot_of(file):
+        return snapshot.parent.parent.name.removeprefix("models--").replace("--", "/")
+    for tool, root in tool_folders():
+        if tool == LM_STUDIO and root in file.parents[2:]:
+            return hub.repo if (hub := hub_name("/".join(file.relative_to(root).parts[:2]))) else None
+    return None
 
 
 def searched_folders() -> list[tuple[str, Path]]:

@@ -20,11 +20,13 @@ from draftlight.models.hub.names import (
     HubName,
     hub_name,
     is_companion,
+    is_mmproj,
     is_named_as_drafter,
     pick_gguf,
     short_name,
 )
 from draftlight.models.memory import estimate, fit_drafter, fitted_footprint, likely_fit, offer_if_it_fits
+from draftlight.models.mmproj import find_mmproj
 from draftlight.models.ollama import OllamaModel, ollama_models
 from draftlight.models.places import gguf_files
 from draftlight.runners.cpu.ahead import compiling_ahead
@@ -162,7 +164,7 @@ def _open_model(name: str, place: Path | OllamaModel) -> Checkpoint:
         if place.exists() and not place.is_file():
             raise DraftlightError(f"{name} is not an ordinary file.")
         if not place.name.endswith(("config.json", ".safetensors")) and not is_adapter_file(place.name):
-            return open_gguf(name, place)
+            return _open_gguf(name, place)
         checkpoint = _open_folder(name, place.parent)
     except OSError as error:
         raise DraftlightError(f"Cannot read {name}: {error.strerror}.") from error
@@ -179,8 +181,14 @@ def _open_folder(name: str, path: Path) -> Checkpoint:
         return FolderCheckpoint(name, path)
     if len(models) > 1:
         raise DraftlightError(f"{name} holds several GGUF models. Name one of them: {', '.join(models[:10])}.")
-    checkpoint = open_gguf(name, path / models[0])
-    checkpoint.unused += tuple(file for file in ggufs if file not in models and not is_named_as_drafter(file))
+    checkpoint = _open_gguf(name, path / models[0])
+    spare = (file for file in ggufs if file not in models and not is_named_as_drafter(file))
+    checkpoint.unused += tuple(file for file in spare if not (checkpoint.mmproj and is_mmproj(file)))
+    return checkpoint
+
+
+def _open_gguf(name: str, path: Path) -> Checkpoint:
+    find_mmproj(checkpoint := open_gguf(name, path))
     return checkpoint
 
 

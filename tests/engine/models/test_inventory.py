@@ -127,7 +127,7 @@ def test_the_catalogues_shapes_agree_with_its_sizes():
 
 
 def test_a_matching_draft_is_known_by_the_vocabulary_not_the_name(tiny_target, monkeypatch):
-    family = recommended._stored()["vocabularies"]["Qwen"]
+    family = recommended.stored_catalogue()["vocabularies"]["Qwen"]
     monkeypatch.setitem(family, "digest", vocabulary_digest(open_checkpoint(tiny_target)))
     monkeypatch.setattr(advice, "_LARGEST_DRAFT", 1e9)
     assert [option.model.name for option in internal.drafts_for(models.look_up(tiny_target))] == family["drafts"]

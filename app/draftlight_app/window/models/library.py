@@ -197,6 +197,14 @@ class Library(QObject):
 
     def download(self, names: Sequence[str]) -> None:
         """Beside the chat, which goes on. There is one download at a time."""
+        what = " and ".join(map(internal.short_name, names))
+        self._fetch([partial(internal.fetch, name) for name in names], what, lambda: None)
+
+    def download_mmproj(self, name: str, then: Callable[[], object]) -> None:
+        """Only after the user has agreed. `then` is called once the file is here."""
+        self._fetch([partial(internal.fetch_mmproj, name)], f"the mmproj file of {internal.short_name(name)}", then)
+
+    def _fetch(self, fetches: Sequence[Callable[..., object]], what: str, then: Callable[[], object]) -> None:
         if self.progress is not None:
             return
         cancel = self._download = threading.Event()
@@ -204,18 +212,17 @@ class Library(QObject):
 
         def perform() -> None:
             try:
-                for name in names:
-                    internal.fetch(
-                        name, progress=lambda step: self._post(partial(self._set_progress, step)), cancel=cancel
-                    )
-                text = f"Downloaded {' and '.join(map(internal.short_name, names))}."
-                self._post(partial(self.download_ended.emit, text, False))
+                for fetch in fetches:
+                    fetch(progress=lambda step: self._post(partial(self._set_progress, step)), cancel=cancel)
+                self._post(partial(self.download_ended.emit, f"Downloaded {what}.", False))
+                self._post(then)
             except CancelledError:
                 pass
             except Exception as error:
                 self._post(partial(self.download_ended.emit, _message(error), True))
                 if isinstance(error, RefusedError):
-                    self._post(partial(self.refused.emit, error.with_traceback(None), partial(self.download, names)))
+                    again = partial(self._fetch, fetches, what, then)
+                    self._post(partial(self.refused.emit, error.with_traceback(None), again))
             self._post(partial(self._set_progress, None))
             self._post(self.refresh)
 

@@ -5,6 +5,7 @@ The reader of the `gguf` library takes many seconds over a large vocabulary and 
 
 import io
 import math
+import operator
 import re
 import struct
 from collections.abc import Callable, Iterator, Sequence
@@ -45,6 +46,12 @@ class Strings:
             start = end + 8
             end = start + _LENGTH.unpack_from(stored, end)[0]
             yield stored[start:end].decode(errors="replace")
+
+    def __contains__(self, text: str) -> bool:
+        return _LENGTH.pack(len(data := text.encode())) + data in self.stored
+
+    def index(self, text: str) -> int:
+        return operator.indexOf(iter(self), text)
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,11 @@ import json
 import os
 import re
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 from draftlight.system.errors import DraftlightError
 from draftlight.system.files import move_file
@@ -100,17 +101,21 @@ class CachedRepo:
     def own_files(self) -> list[HubFile]:
         """Those that Draftlight downloaded, or began to."""
         with suppress(OSError, ValueError, KeyError, TypeError):
-            record = json.loads((self._own / "files.json").read_bytes())
-            if record["version"] == _VERSION:
-                return [HubFile(**entry) for entry in record["files"]]
+            return [HubFile(**entry) for entry in self._read_record()["files"]]
         return []
 
-    def claim(self, files: Iterable[HubFile]) -> None:
+    def listed_mmprojs(self) -> dict[str, int] | None:
+        """The paths and sizes of the repository's mmproj files at our last download, if that recorded them."""
+        with suppress(OSError, ValueError, KeyError, TypeError, AttributeError, OverflowError):
+            return {path: int(size) for path, size in self._read_record()["mmproj"].items()}
+        return None
+
+    def claim(self, files: Iterable[HubFile], mmprojs: Mapping[str, int] | None = None) -> None:
         """Record files that are about to be downloaded. What is there already stays its owner's."""
         own = self.own_files()
         digests = {file.digest for file in own}
         new = [file for file in files if file not in own and (file.digest in digests or not self.has(file))]
-        self._record(own + new)
+        self._record(own + new, mmprojs)
 
     def install(self, file: HubFile) -> None:
         """Put a finished or an already known file in its snapshot."""
@@ -148,17 +153,22 @@ class CachedRepo:
             if file.digest not in linked:
                 self.blob(file).unlink(missing_ok=True)
         freed = before - self._disk_use()
-        self._record([file for file in self.own_files() if file not in doomed])
+        self._record([file for file in self.own_files() if file not in doomed], self.listed_mmprojs())
         self._prune()
         return freed
 
-    def _record(self, files: list[HubFile]) -> None:
+    def _read_record(self) -> Any:
+        record = json.loads((self._own / "files.json").read_bytes())
+        return record if record["version"] == _VERSION else {}
+
+    def _record(self, files: list[HubFile], mmprojs: Mapping[str, int] | None) -> None:
         record, fresh = self._own / "files.json", self._own / "files.tmp"
         if not files:
             record.unlink(missing_ok=True)
             return
         self._own.mkdir(parents=True, exist_ok=True)
-        fresh.write_text(json.dumps({"version": _VERSION, "files": [asdict(file) for file in files]}), "utf-8")
+        values = {"version": _VERSION, "files": [asdict(file) for file in files], "mmproj": mmprojs}
+        fresh.write_text(json.dumps(values), "utf-8")
         move_file(fresh, record)
 
     def _prune(self) -> None:

@@ -1,8 +1,9 @@
 """What a hub model takes, known before it is downloaded, and the download itself."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import TYPE_CHECKING, Any
@@ -16,10 +17,11 @@ from draftlight.checkpoint.footprint import Footprint, measure
 from draftlight.checkpoint.gguf import config as gguf_config
 from draftlight.checkpoint.gguf.checkpoint import GgufCheckpoint, require_llama_cpp
 from draftlight.checkpoint.gguf.header import CutHeaderError, Header, join_parts, parse_start
+from draftlight.checkpoint.gguf.mmproj import takes_mmproj, why_unfit
 from draftlight.checkpoint.unsupported_files import DRAFTER
 from draftlight.models.hub.access import RefusedError
 from draftlight.models.hub.cache import CachedRepo, HubFile, hub_folder
-from draftlight.models.hub.names import HubName, drafter_files, pick_files, short_name
+from draftlight.models.hub.names import HubName, drafter_files, is_mmproj, pick_files, pick_mmproj, short_name
 from draftlight.models.hub.unseen import guess_built_in, guess_drafter, guess_model
 from draftlight.models.memory import fitted_footprint
 from draftlight.system import machine
@@ -33,6 +35,8 @@ if TYPE_CHECKING:
 SPARE_DISK = 100 * 10**6
 _PEEK = 256 << 10  # Holds the values of a GGUF header that come before the vocabulary.
 _MAX_CONFIG = 16 << 20
+_MOST_MMPROJS = 8  # Whose headers are read. A repository has about three.
+_NO_MODEL = Footprint(parameters=0, kv_bytes_per_token=0)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,10 @@ class Download:
     """A GGUF drafter, which can be fitted to a target before its download."""
     beside: Mapping[str, int] = field(default_factory=dict)
     """The tags and sizes of the GGUF drafters in its repository."""
+    mmprojs: Mapping[str, int] = field(default_factory=dict)
+    """The paths and sizes of the mmproj files there."""
+    takes_mmproj: bool = False
+    """It is a GGUF model of a kind that sees with such a file."""
 
     @property
     def size(self) -> int:
@@ -64,6 +72,28 @@ def plan_download(name: HubName, cancel: Event | None = None, progress: OnProgre
 
     with Hub(name.repo, cancel, progress) as hub:
         return _plan(hub, name)
+
+
+def plan_mmproj(repo: str, model: GgufCheckpoint, cancel: Event | None, progress: OnProgress | None) -> Download:
+    """Asks the hub for the best file that fits the model, going by its header."""
+    from draftlight.models.hub.client import Hub
+
+    with Hub(repo, cancel, progress) as hub:
+        commit, entries = hub.listing()
+        mmprojs, problem = _mmproj_sizes(hub, commit, entries), ""
+        for path in pick_mmproj(model.path.name, mmprojs)[:_MOST_MMPROJS]:
+            file = hub.describe(commit, entries[path])
+            if not (reason := why_unfit(_read_header(hub, file), model.header)):
+                return Download(HubName(repo, path), (file,), _NO_MODEL, mmprojs=mmprojs)
+            problem = problem or f" {path} does not fit: {reason}."
+    raise DraftlightError(
+        f"{repo} has no mmproj file for {short_name(model.name)}.{problem} To give it pictures, get the model from a "
+        "repository that has one."
+    )
+
+
+def _mmproj_sizes(hub: "Hub", commit: str, entries: Mapping[str, Any]) -> dict[str, int]:
+    return {path: hub.describe(commit, entries[path]).size for path in filter(is_mmproj, entries)}
 
 
 def drafters_listed(repo: str, cancel: Event | None, progress: OnProgress | None) -> dict[str, int]:
@@ -92,21 +122,28 @@ def _plan(hub: "Hub", name: HubName) -> Download:
         plan = (_plan_gguf if name.tag else _plan_folder)(hub, name, files)
     except UnsupportedError as error:
         raise UnusableError(str(name), str(error)) from None
-    return replace(plan, beside=_drafter_sizes(hub, commit, entries))
+    return replace(plan, beside=_drafter_sizes(hub, commit, entries), mmprojs=_mmproj_sizes(hub, commit, entries))
 
 
 def _plan_gguf(hub: "Hub", name: HubName, files: tuple[HubFile, ...]) -> Download:
     """With the checks of a file on disk, so that nothing is fetched only to be refused."""
-    header = join_parts([_read_header(hub, str(name), file) for file in files])
+    header = join_parts([_read_header(hub, file, partial(_vet_start, str(name))) for file in files])
     if drafter := in_header(str(name), header):
         footprint = guess_drafter(sum(file.size for file in files), files[0].path)
         return Download(name, files, footprint, drafter=drafter.kind, from_header=replace(drafter, files=()))
     checkpoint = GgufCheckpoint(str(name), header)
     own = fitted_footprint(replace(layer, files=()), checkpoint) if (layer := built_in(checkpoint)) else None
-    return Download(name, files, measure(checkpoint), own)
+    return Download(name, files, measure(checkpoint), own, takes_mmproj=takes_mmproj(header))
 
 
-def _read_header(hub: "Hub", name: str, file: HubFile) -> Header:
+def _vet_start(name: str, values: Mapping[str, Any]) -> None:
+    if (reason := gguf_config.refusal(values)) and reason != DRAFTER:
+        raise UnsupportedError(reason) from None
+    if not reason and (why := gguf_config.needs_llama_cpp(values)):
+        require_llama_cpp(name, values, why)
+
+
+def _read_header(hub: "Hub", file: HubFile, vet: Callable[[Mapping[str, Any]], None] = lambda _: None) -> Header:
     """A header does not tell its length, which is several megabytes for a large vocabulary."""
     start = b""
     while True:
@@ -114,10 +151,7 @@ def _read_header(hub: "Hub", name: str, file: HubFile) -> Header:
         try:
             return parse_start(Path(file.path), start, file.size)
         except CutHeaderError as cut:
-            if (reason := gguf_config.refusal(cut.values)) and reason != DRAFTER:
-                raise UnsupportedError(reason) from None
-            if not reason and (why := gguf_config.needs_llama_cpp(cut.values)):
-                require_llama_cpp(name, cut.values, why)
+            vet(cut.values)
             if len(start) >= file.size:
                 raise
 
@@ -159,7 +193,7 @@ def download(plan: Download, progress: OnProgress | None = None, cancel: Event |
     report()
     try:
         with Hub(repo.repo, cancel, progress) as hub:
-            hub.run(transfer(hub, repo, plan.files), report)
+            hub.run(transfer(hub, repo, plan.files, plan.mmprojs), report)
     except OSError as error:
         raise DraftlightError(
             f"Cannot write {plan.name} to {hub_folder()}: {error.strerror or error}. Put that right and try again: "

@@ -29,6 +29,14 @@ _PACKAGING = re.compile(
     r"(?![a-z0-9])|^(google|qwen)_|[^a-z0-9]"
 )
 """What the names of one model's copies and drafters differ in, beside their quantisation."""
+_MMPROJ_WORDS = re.compile(r"mmproj|(?<![a-z0-9])(model|projector)(?![a-z0-9])")
+_MMPROJ_KINDS = ("F16", "FP16", "BF16", "Q8_0", None, "F32", "FP32")
+"""The best first: F16 is quick on every device, and F32 is no better at twice the size. Narrower types come last."""
+_MARKS = (
+    re.compile(r"(?:qwen|gemma)[-_ ]?(\d(?:[._-]?\d)?)(?![\d.]*[bm](?![a-z0-9]))"),
+    re.compile(r"(?<![a-z0-9.])(e?\d+(?:\.\d+)?[bm])(?![a-z0-9])"),
+)
+"""A name's generation and size."""
 _USUAL = tuple(
     f"{maker}{kind}"
     for kind in ("Q4_K_M", "Q4_K_XL", "Q4_K_L", "Q4_K", "Q4_K_S", "Q8_0", "Q5_K_M", "Q6_K", "Q4_0")
@@ -44,6 +52,7 @@ _SMALL_FILES = frozenset(
         "chat_template.json",
     }
     | {"tokenizer.json", "tokenizer_config.json", "special_tokens_map.json", "added_tokens.json"}
+    | {"preprocessor_config.json", "processor_config.json"}
 )
 _OLDER_TOKENIZERS = frozenset([*TOKENIZER_FILES, "merges.txt"])
 _NAMED_TEMPLATE = re.compile(r"additional_chat_templates/[^/]+\.jinja")
@@ -102,8 +111,36 @@ def named_kind(drafter: str) -> str:
 
 def is_same_model(one: str, other: str) -> bool:
     """Whether two names are of one model or its drafters, whoever keeps them and in whatever format."""
-    ours, theirs = (_PACKAGING.sub("", _QUANTISATION.sub("", short_name(name)).lower()) for name in (one, other))
-    return ours == theirs != ""
+    return model_stem(one) == model_stem(other) != ""
+
+
+def model_stem(name: str) -> str:
+    """What the names of a model's copies, drafters and mmproj files have in common."""
+    return _PACKAGING.sub("", _MMPROJ_WORDS.sub("", _QUANTISATION.sub("", short_name(name)).lower()))
+
+
+def are_other_models(one: str, other: str) -> bool:
+    """Whether two names state different generations or sizes, as Qwen3.5-27B and Qwen3.6-27B do."""
+    for mark in _MARKS:
+        ours, theirs = ({re.sub("[._-]", "", found) for found in mark.findall(name.lower())} for name in (one, other))
+        if ours and theirs and ours.isdisjoint(theirs):
+            return True
+    return False
+
+
+def is_mmproj(path: str) -> bool:
+    return is_gguf(path) and "mmproj" in PurePosixPath(path).name.lower()
+
+
+def mmproj_rank(path: str) -> tuple[int, str]:
+    kind = quantisation(PurePosixPath(path).name)
+    return _MMPROJ_KINDS.index(kind) if kind in _MMPROJ_KINDS else len(_MMPROJ_KINDS), path
+
+
+def pick_mmproj(model: str, paths: Iterable[str]) -> list[str]:
+    """The mmproj files of a repository that may be those of the model in this file, the best first."""
+    possible = [path for path in paths if is_mmproj(path) and not are_other_models(PurePosixPath(path).name, model)]
+    return sorted(possible, key=lambda path: (not is_same_model(path, model), mmproj_rank(path)))
 
 
 def quantisation(path: str) -> str | None:

@@ -2,7 +2,7 @@
 
 import asyncio
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import BinaryIO
 
 from draftlight.models.hub.cache import CachedRepo, HubFile
@@ -16,9 +16,9 @@ PIECE = 10**9
 _CHUNK = 4 << 20
 
 
-async def transfer(hub: Hub, repo: CachedRepo, files: Sequence[HubFile]) -> None:
+async def transfer(hub: Hub, repo: CachedRepo, files: Sequence[HubFile], mmprojs: Mapping[str, int]) -> None:
     with repo.locked():
-        repo.claim(files)
+        repo.claim(files, mmprojs)
         for file in files:
             if not repo.has(file):
                 await _download(hub, repo, file)

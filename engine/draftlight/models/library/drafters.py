@@ -69,9 +69,6 @@ def _described(repo: str, cancel: Event | None, progress: OnProgress | None) -> 
 
 
 def _repository(model: ModelInfo) -> HubName | None:
-    """LM Studio keeps a repository's files in `owner/name`."""
     if model.origin == places.HUB:
         return hub_name(model.name)
-    if model.path and (places.LM_STUDIO, model.path.parent.parent.parent) in places.tool_folders():
-        return hub_name("/".join(model.path.parts[-3:-1]))
-    return None
+    return HubName(repo) if model.path and (repo := places.repository_of(model.path)) else None

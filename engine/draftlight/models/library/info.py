@@ -7,9 +7,11 @@ from typing import Literal
 from draftlight.checkpoint.drafters import BUILT_IN
 from draftlight.checkpoint.footprint import Footprint
 from draftlight.models.hub.names import quantisation, short_name
+from draftlight.models.library.missing_mmproj import MissingMmproj
 from draftlight.runners.llama_cpp.choice import offer
 from draftlight.runners.llama_cpp.memory import NAME as LLAMA_CPP
 from draftlight.runners.select import auto_runner
+from draftlight.system.sizes import format_size
 
 FAST = "A tuned runner runs it."
 SLOW = "It runs on the transformers runner"
@@ -41,11 +43,29 @@ class ModelInfo:
     """Those that come with a target: its built-in one, and what a look-up saw beside it on the hub."""
     on_llama_cpp: bool = False
     """On this machine, `auto` gives it to the llama.cpp runner."""
+    sees: bool = False
+    """It takes pictures as it is, or after its own download."""
+    cannot_see: str = ""
+    """Why a model on this disk does not."""
+    mmproj: MissingMmproj | None = None
+    """The file with which it would see, if that can be downloaded."""
+    mmproj_path: Path | None = None
+    mmproj_size: int = 0
+    """Of the one that is here. They are not part of `size`, since a model's quantisations share that file."""
 
     @property
     def badge(self) -> str:
         """What the lists show for the label."""
         return "llama.cpp" if self.on_llama_cpp else self.label
+
+    @property
+    def sight(self) -> str:
+        """A few words for a list. Empty for a model that does not see."""
+        if self.sees:
+            return "sees pictures" + f" (mmproj, {format_size(self.mmproj_size)})" * bool(self.mmproj_size)
+        if self.mmproj:
+            return f"can see pictures with {format_size(self.mmproj.size) if self.mmproj.size else 'one file'} more"
+        return ""
 
     @property
     def title(self) -> str:

@@ -15,7 +15,16 @@ from draftlight.checkpoint.footprint import measure
 from draftlight.models import places
 from draftlight.models.hub.cache import CachedRepo, HubFile, cached_repos, files_in, hub_folder
 from draftlight.models.hub.download import Download, drafters_listed, plan_download
-from draftlight.models.hub.names import HubName, gguf_sets, is_gguf, named_kind, pick_gguf
+from draftlight.models.hub.names import (
+    HubName,
+    gguf_sets,
+    is_companion,
+    is_gguf,
+    is_mmproj,
+    named_kind,
+    pick_gguf,
+    pick_mmproj,
+)
 from draftlight.models.hub.unseen import guess_drafter
 from draftlight.models.library.info import (
     ModelInfo,
@@ -25,10 +34,11 @@ from draftlight.models.library.info import (
     labelled,
     sentence,
 )
+from draftlight.models.library.missing_mmproj import lacked_by, on_offer
 from draftlight.models.memory import fitted_footprint
 from draftlight.models.ollama import OllamaModel, ollama_models
-from draftlight.models.places import HUB, OLLAMA_ORIGIN
-from draftlight.models.source import Opened, locate, open_cached, open_local, own_drafter
+from draftlight.models.places import HUB, LM_STUDIO, OLLAMA_ORIGIN
+from draftlight.models.source import Opened, locate, open_cached, open_local, open_on_disk, own_drafter
 from draftlight.system.errors import DraftlightError, UnsupportedError, check_cancel
 from draftlight.trace.events import OnProgress
 
@@ -44,6 +54,8 @@ def local_models(cancel: Event | None = None) -> list[ModelInfo]:
         if place not in seen or model.origin == OLLAMA_ORIGIN:  # Its models may share weights, and differ in the rest.
             found.append(model)
         seen.add(place)
+    parts = {name for model in found for name in _mmproj_names(model)}
+    found = [model for model in found if model.name not in parts]
     order = ("fast", "slow", "drafter", "incomplete", "unsupported")
     return sorted(found, key=lambda model: (order.index(model.label), -model.size, model.name))
 
@@ -71,7 +83,10 @@ def drafters_in_repository(repo: str, cancel: Event | None, progress: OnProgress
 
 
 def remove(name: str) -> int:
-    """Delete a model that Draftlight downloaded, whole or not, and return the bytes freed."""
+    """Delete a model that Draftlight downloaded, whole or not, and return the bytes freed.
+
+    An mmproj file that it downloaded goes with the last model that uses it.
+    """
     if name == BUILT_IN:
         raise DraftlightError("A built-in drafter is a part of its target, and goes only with that.")
     place = locate(name)
@@ -79,7 +94,7 @@ def remove(name: str) -> int:
         remedy = f"It is at {place}" if isinstance(place, Path) else "Use `ollama rm`"
         raise DraftlightError(f"Draftlight did not download {name}, and never deletes other files. {remedy}.")
     repo = CachedRepo(place.repo)
-    tags = list(gguf_sets(file.path for file in repo.own_files()))
+    tags = list(gguf_sets(file.path for file in repo.own_files() if not is_mmproj(file.path)))
     if place.tag is None and len(tags) > 1:
         raise DraftlightError(f"Name one of {', '.join(f'{place.repo}:{tag}' for tag in tags)}.")
     if not (files := _own_files(place)):
@@ -91,9 +106,39 @@ def remove(name: str) -> int:
         )
     try:
         with repo.locked():
-            return repo.delete(files)
+            return repo.delete([*files, *_unneeded_mmprojs(repo, files)])
     except OSError as error:
         raise DraftlightError(f"Cannot delete {name}: {error.strerror}. Unload it, and try again.") from error
+
+
+def _unneeded_mmprojs(repo: CachedRepo, doomed: list[HubFile]) -> list[HubFile]:
+    """Of our own, those that the model in these files may have used, and no other does."""
+    own = [file for file in repo.own_files() if is_mmproj(file.path)]
+    if not own or is_companion(doomed[0].path):
+        return []
+    gone = {repo.place(file) for file in doomed}
+    paths = [snapshot / path for snapshot in repo.snapshots() for path in files_in(snapshot)]
+    paths += map(repo.place, repo.own_files())  # Some may be unfinished.
+    paths += [
+        path for tool, root in places.tool_folders() for path in (root / repo.repo).rglob("*") if tool == LM_STUDIO
+    ]
+    left = {path for path in paths if is_gguf(path.name) and not is_companion(path.name)} - gone
+    needed: set[Path | None] = set()
+    for path in left:
+        if (model := open_on_disk(str(path))) and model.mmproj:
+            needed.add(model.mmproj)
+        else:
+            needed |= {repo.place(file) for file in own if pick_mmproj(path.name, [file.path])}
+    return [file for file in own if repo.place(file) not in needed]
+
+
+def _mmproj_names(model: ModelInfo) -> Iterator[str]:
+    """Under which the model's mmproj file, whole or begun, would be listed as if it were a model."""
+    if path := model.mmproj_path:
+        snapshot = places.snapshot_of(path)
+        yield f"{places.repository_of(path)}:{path.relative_to(snapshot).as_posix()}" if snapshot else str(path)
+    if model.mmproj:
+        yield f"{model.mmproj.repo}:{model.mmproj.file}"
 
 
 def _scan() -> Iterator[ModelInfo]:
@@ -179,8 +224,15 @@ def _describe_model(checkpoint: Checkpoint, origin: str) -> ModelInfo:
         kinds[weight.kind] += math.prod(weight.shape)
     kind = max(kinds, key=kinds.__getitem__, default="")
     footprint, own = measure(checkpoint), own_drafter(checkpoint)
+    model = labelled(checkpoint.name, footprint, origin, lack)
+    sees = bool(checkpoint.mmproj if model.on_llama_cpp else checkpoint.tower)
     return replace(
-        labelled(checkpoint.name, footprint, origin, lack),
+        model,
+        sees=sees,
+        cannot_see="" if sees else checkpoint.no_tower,
+        mmproj=lacked_by(checkpoint),
+        mmproj_path=checkpoint.mmproj,
+        mmproj_size=checkpoint.mmproj.stat().st_size if checkpoint.mmproj else 0,
         format=gguf_format(checkpoint.path.name, kind) if checkpoint.is_gguf else f"safetensors {kind}",
         for_chat=checkpoint.has_template,
         drafters=(built_in_info(own.kind, fitted_footprint(own, checkpoint)),) if own else (),
@@ -192,6 +244,9 @@ def _planned(plan: Download) -> ModelInfo:
     model = replace(
         labelled(name, plan.footprint, HUB),
         drafters=(*[built_in_info("MTP", plan.built_in)] * bool(plan.built_in), *_listed(plan.name.repo, plan.beside)),
+        mmproj=on_offer(name, plan.name.repo, plan.mmprojs, Path(plan.files[0].path).name)
+        if plan.takes_mmproj
+        else None,
     )
     return replace(
         drafter_info(name, plan.drafter, HUB, plan.footprint) if plan.drafter else model,

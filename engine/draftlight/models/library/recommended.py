@@ -1,12 +1,9 @@
 """The recommended pairs, and the drafts that the catalogue knows for other copies of their targets."""
 
-import json
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
-from importlib.resources import files
-from typing import Any
 
 from draftlight.checkpoint.drafters import BUILT_IN
 from draftlight.checkpoint.families import describe
@@ -14,10 +11,12 @@ from draftlight.checkpoint.file_layout import likely_layout
 from draftlight.checkpoint.footprint import Footprint
 from draftlight.models.hub.cache import hub_folder
 from draftlight.models.hub.download import SPARE_DISK
-from draftlight.models.hub.names import is_same_model
+from draftlight.models.hub.names import is_same_model, short_name
 from draftlight.models.hub.unseen import guess_built_in, guess_drafter, guess_model
 from draftlight.models.library.info import ModelInfo, built_in_info, drafter_info, gguf_format, labelled
+from draftlight.models.library.missing_mmproj import on_offer
 from draftlight.models.library.needs import is_quick, is_split, suits
+from draftlight.models.library.stored import catalogue_mmprojs, stored_catalogue
 from draftlight.models.memory import AMPLE_CONTEXT, estimate
 from draftlight.models.places import HUB
 from draftlight.models.source import is_on_disk
@@ -43,34 +42,31 @@ class CataloguePair:
 
 
 @cache
-def _stored() -> dict[str, Any]:
-    return dict(json.loads((files("draftlight_resources") / "catalogue.json").read_bytes()))
-
-
-@cache
 def _footprints(name: str) -> tuple[Footprint, Footprint | None]:
     """Of a target and of its built-in drafter."""
-    entry, tag = _stored()["models"][name], name.partition(":")[2] or None
+    entry, tag = stored_catalogue()["models"][name], name.partition(":")[2] or None
     model = guess_model(name, entry["config"], entry["size"], tag)
     layout = likely_layout(describe(name, entry["config"], {}), entry["size"]) if tag else None
     return replace(model, layout=layout), guess_built_in(name, entry["config"], tag)
 
 
 def _model(name: str) -> ModelInfo:
-    entry = _stored()["models"][name]
+    entry = stored_catalogue()["models"][name]
     size, tag = entry["size"], name.partition(":")[2] or None
     if "drafter" in entry:
         model = drafter_info(name, entry["drafter"], HUB, guess_drafter(size, tag))
     else:
         footprint, own = _footprints(name)
         model = replace(labelled(name, footprint, HUB), drafters=(built_in_info("MTP", own),) if own else ())
+        repo = name.partition(":")[0]
+        model = replace(model, mmproj=on_offer(name, repo, catalogue_mmprojs(repo), short_name(name)))
     return replace(model, size=size, missing=size, format=gguf_format(tag) if tag else "safetensors BF16")
 
 
 def _pairs() -> list[CataloguePair]:
     """The best last, as in the file."""
     pairs = []
-    for entry in _stored()["pairs"]:
+    for entry in stored_catalogue()["pairs"]:
         target = _model(entry["target"])
         draft = target.drafters[0] if entry["draft"] == BUILT_IN else _model(entry["draft"])
         footprints = [model.footprint for model in (target, draft) if model.footprint]
@@ -87,6 +83,12 @@ def catalogue() -> list[CataloguePair]:
 def recommended_pair(*, loaded: Sequence[ModelInfo] = ()) -> CataloguePair:
     """The best pair of the catalogue that suits this machine, once the `loaded` models have gone."""
     return next(_on_offer(_pairs(), loaded))
+
+
+def seeing_pair(*, loaded: Sequence[ModelInfo] = ()) -> CataloguePair:
+    """Like `recommended_pair`, among those whose target sees, or will with its mmproj file."""
+    pairs = [pair for pair in _pairs() if pair.target.sees or pair.target.mmproj]
+    return next(_on_offer(pairs, loaded), pairs[0])
 
 
 def next_pair(refused: Collection[str]) -> CataloguePair | None:
@@ -116,24 +118,24 @@ def _on_offer(pairs: list[CataloguePair], loaded: Sequence[ModelInfo]) -> Iterat
         fine = is_quick(target) if target.name in running else suits(target, pair.draft, loaded)
         if fine and pair.download_size > disk:
             fine = is_on_disk(target.name)
-        if fine or pair.title == _stored()["pairs"][0]["title"]:
+        if fine or pair.title == stored_catalogue()["pairs"][0]["title"]:
             yield pair
 
 
 def is_in_catalogue(name: str) -> bool:
     """Whoever keeps it, and in whatever format."""
-    return any(is_same_model(name, known) for known in _stored()["models"])
+    return any(is_same_model(name, known) for known in stored_catalogue()["models"])
 
 
 def known_vocabulary(name: str) -> str | None:
     """The vocabulary's digest, for a model of the catalogue."""
-    family = _stored()["models"].get(name, {}).get("vocabulary")
-    return None if family is None else str(_stored()["vocabularies"][family]["digest"])
+    family = stored_catalogue()["models"].get(name, {}).get("vocabulary")
+    return None if family is None else str(stored_catalogue()["vocabularies"][family]["digest"])
 
 
 def catalogue_drafts(target: str, vocabulary: str | None) -> list[ModelInfo]:
     """The drafters that were trained for a target of this name, and small models whose vocabulary has this digest."""
-    trained = (name for name, entry in _stored()["models"].items() if "drafter" in entry)
-    families = (family for family in _stored()["vocabularies"].values() if family["digest"] == vocabulary)
+    trained = (name for name, entry in stored_catalogue()["models"].items() if "drafter" in entry)
+    families = (family for family in stored_catalogue()["vocabularies"].values() if family["digest"] == vocabulary)
     names = [name for name in trained if is_same_model(name, target)]
     return [_model(name) for name in (*names, *(name for family in families for name in family["drafts"]))]

@@ -245,7 +245,7 @@ def test_any_hub_id_is_downloaded_stopped_resumed_and_removed(qtbot, library, sh
 
 
 def test_one_click_fetches_a_matching_draft(qtbot, show, server, files, tmp_path, monkeypatch):
-    family = recommended._stored()["vocabularies"]["Qwen"]
+    family = recommended.stored_catalogue()["vocabularies"]["Qwen"]
     (draft,), target = family["drafts"], shutil.copy(files / "big & bold.gguf", tmp_path)
     monkeypatch.setitem(family, "digest", vocabulary_digest(open_checkpoint(target)))
     monkeypatch.setattr(advice, "_LARGEST_DRAFT", 1e9)
