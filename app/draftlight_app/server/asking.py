@@ -7,6 +7,7 @@ from draftlight import EngineInfo, InvalidError, Settings, check_output
 from draftlight_app.server.config import MAX_TOOLS
 from draftlight_app.server.errors import ApiError, invalid
 from draftlight_app.server.messages import Json
+from draftlight_app.server.pictures import SentPicture, as_text, check_pictures, for_model, pictures_in
 
 _QUESTION_CHARACTERS = 2000
 
@@ -14,7 +15,7 @@ _QUESTION_CHARACTERS = 2000
 @dataclass(kw_only=True)
 class Ask:
     prompts: Sequence[str | list[Json]] = field(default_factory=list)
-    """Raw texts, or one chat."""
+    """Raw texts, or one chat, whose pictures are not yet in the engine's form."""
     prompt_field: str = "messages"
     n: int = 1
     """Choices for each prompt."""
@@ -35,19 +36,37 @@ class Ask:
     """What is not honoured, though the request is answered."""
     places: dict[str, str] = field(default_factory=dict)
     """Where each schema stood in the request, by the engine's name for it."""
+    size: int = 0
+    """Of its body, in bytes."""
 
     @property
     def choices(self) -> int:
         return len(self.prompts) * self.n
 
-    def prompt(self, choice: int) -> str | list[Json]:
-        return self.prompts[choice // self.n]
+    def prompt(self, choice: int, info: EngineInfo) -> str | list[Json]:
+        prompt = self.prompts[choice // self.n]
+        return prompt if isinstance(prompt, str) else for_model(prompt, info)
+
+    @property
+    def pictures(self) -> list[SentPicture]:
+        return [picture for message in self._chat for picture in pictures_in(message)]
+
+    def check_pictures(self, info: EngineInfo) -> None:
+        check_pictures(self._chat, info)
+
+    def notices_for(self, info: EngineInfo) -> list[str]:
+        return list(dict.fromkeys([*(text for one in self.pictures for text in one.notices(info)), *self.notices]))
+
+    @property
+    def _chat(self) -> list[Json]:
+        return [] if isinstance(first := self.prompts[0], str) else first
 
     def question(self, choice: int) -> str:
         """For display."""
-        prompt = self.prompt(choice)
+        prompt = self.prompts[choice // self.n]
         if not isinstance(prompt, str):
-            prompt = next((m for m in reversed(prompt) if m["role"] != "system"), prompt[-1])["content"]
+            last = next((message for message in reversed(prompt) if message["role"] != "system"), prompt[-1])
+            prompt = as_text(last["content"], "[picture]")
         return prompt[:_QUESTION_CHARACTERS].encode(errors="replace").decode()
 
     def add_tool(self, name: str, description: str | None, schema: Json | None, strict: bool | None, at: str) -> None:
@@ -83,7 +102,7 @@ class Ask:
 
     @property
     def agent_notices(self) -> list[str] | None:
-        """For `text_of`. A client that offers tools is taken for an agent."""
+        """For `content_of`. A client that offers tools is taken for an agent."""
         return self.notices if self.tools else None
 
     @property

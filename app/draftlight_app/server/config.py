@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from draftlight import DraftlightError
 
 DEFAULT_PORT = 8642
-MAX_BODY = 8 * 2**20
+MAX_TEXT, MAX_BODY = 8 * 2**20, 128 * 2**20
+"""Bytes of a request without its pictures, and with them."""
+MAX_QUEUED_BYTES = 2**30
 MAX_QUEUE = 128
 MAX_CHOICES = 1024
 MAX_TOOLS = 4096

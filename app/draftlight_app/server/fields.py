@@ -42,7 +42,7 @@ _HARMLESS = {
 }
 
 
-def read_body(body: bytes, read: Callable[[Json], T]) -> T:
+def read_body(body: bytes | bytearray, read: Callable[[Json], T]) -> T:
     try:
         document = json.loads(body)
     except (ValueError, RecursionError) as error:

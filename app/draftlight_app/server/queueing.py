@@ -25,6 +25,7 @@ from draftlight import (
 )
 from draftlight_app.server.activity import Activity, State, Watch
 from draftlight_app.server.asking import Ask, Start
+from draftlight_app.server.config import MAX_QUEUED_BYTES
 from draftlight_app.server.errors import ApiError, invalid, no_model
 from draftlight_app.worker import Emit, Worker
 
@@ -55,7 +56,8 @@ class Ticket:
     def cancel(self, why: str) -> None:
         if self.stopped is None:
             self.stopped = why
-            self.halt()
+            halt, self.halt = self.halt, lambda: None  # A cycle would keep its pictures until a full collection.
+            halt()
 
 
 class RequestQueue:
@@ -69,12 +71,24 @@ class RequestQueue:
         self._waiting: dict[int, Ticket] = {}
         self._pump: asyncio.Task[None] | None = None
         self._closed = False
+        self._decoding = asyncio.Lock()
+
+    async def check_pictures(self, ask: Ask) -> None:
+        """So that a bad one is refused without waiting in the queue. Without a model, that has to wait for one."""
+        if (info := self.worker.info) is None or not (pictures := ask.pictures):
+            return
+        await asyncio.to_thread(ask.check_pictures, info)
+        for picture in pictures if info.sees else ():
+            async with self._decoding:  # One may take 256 MB. Requests take turns, a picture at a time.
+                await asyncio.to_thread(picture.read)
 
     def admit(self, ask: Ask, route: str) -> Ticket:
         if self._closed:
             raise ApiError(503, "The server is stopping.")
-        if len(self._open) >= self._limit:
-            message = f"The queue is full: its limit is {self._limit} requests. Try again shortly."
+        heavy = sum(ticket.ask.size for ticket in self._open.values()) + ask.size > MAX_QUEUED_BYTES
+        if heavy or len(self._open) >= self._limit:
+            limit = f"{MAX_QUEUED_BYTES // 2**20:,} MiB of" if heavy else self._limit
+            message = f"The queue is full: its limit is {limit} requests. Try again shortly."
             raise ApiError(429, message, code="queue_full", headers={"Retry-After": "1"})
         ticket = Ticket(ask, route)
         ticket.halt = lambda: self._end(ticket, CancelledError())
@@ -90,7 +104,9 @@ class RequestQueue:
         try:
             usual, tools = self._defaults(info), ask.offered_tools
             thought = {name: ask.settings.get(name, getattr(usual, name)) for name in ("thinking", "reasoning_effort")}
-            return engine.count_tokens(ask.prompt(0), tools=tools, continue_final_message=ask.continues, **thought)
+            return engine.count_tokens(
+                ask.prompt(0, info), tools=tools, continue_final_message=ask.continues, **thought
+            )
         except DraftlightError as error:
             raise _api_error(error, ask) from None
 
@@ -142,6 +158,7 @@ class RequestQueue:
                         self._list(ticket)
         except Exception as error:
             self._end(ticket, error, began)
+            error.__traceback__ = None  # As in `Ticket.cancel`: its frames hold the job, and that holds the error.
 
     def _reply(self, ticket: Ticket, emit: Emit, cancel: threading.Event) -> None:
         """On the worker's thread, since the window may load another pair while the request waits."""
@@ -157,10 +174,10 @@ class RequestQueue:
             raise ApiError(503, "Another model was loaded between two choices of this request.", code="model_changed")
         question = ask.question(ticket.choice)
         ticket.trace = Trace(model=info.model, draft=info.draft, runner=info.runner, prompt=question, settings=settings)
-        events = engine.events(ask.prompt(ticket.choice), settings, cancel, **ask.options)
+        events = engine.events(ask.prompt(ticket.choice, info), settings, cancel, **ask.options)
         first = next(events)  # Nothing is sent before the engine has taken the request: a refusal needs its status.
         ticket.start = ticket.start or Start(info, settings, self.count(ask) if ask.counts_first else 0)
-        notices = [Notice("request", message) for message in dict.fromkeys(ask.notices)]
+        notices = [Notice("request", message) for message in ask.notices_for(info)]
         for event in itertools.chain(notices, [first], events):
             emit(event)
 

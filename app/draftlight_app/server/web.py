@@ -21,11 +21,11 @@ from draftlight_app.server.answering import Answer
 from draftlight_app.server.anthropic import writing as anthropic
 from draftlight_app.server.anthropic.reading import read_message
 from draftlight_app.server.asking import Ask, Start
+from draftlight_app.server.body import read_request
 from draftlight_app.server.completions.reading import read_chat, read_completion
 from draftlight_app.server.completions.writing import CompletionAnswer
-from draftlight_app.server.config import MAX_BODY, Config
+from draftlight_app.server.config import Config
 from draftlight_app.server.errors import ApiError, no_model
-from draftlight_app.server.fields import read_body
 from draftlight_app.server.guard import check_key, check_source
 from draftlight_app.server.messages import Json
 from draftlight_app.server.queueing import RequestQueue, Ticket
@@ -67,7 +67,8 @@ def application(config: Config, queue: RequestQueue) -> Starlette:
 
     def replying(read: Callable[[Json], A], answer: Callable[[A, Start], Answer]) -> Endpoint:
         async def reply(request: Request) -> Response:
-            ask = read_body(await _body(request), read)
+            ask = await read_request(request, read)
+            await queue.check_pictures(ask)
             if ask.may_be_constrained:
                 await asyncio.to_thread(ask.check_output)
             return _Reply(queue.admit(ask, _route(request)), lambda start: answer(ask, start))
@@ -76,7 +77,8 @@ def application(config: Config, queue: RequestQueue) -> Starlette:
 
     def counting(read: Callable[[Json], Ask], **constant: str) -> Endpoint:
         async def count(request: Request) -> Response:
-            ask = read_body(await _body(request), read)
+            ask = await read_request(request, read)
+            await queue.check_pictures(ask)
             return _json({**constant, "input_tokens": await asyncio.to_thread(queue.count, ask)})
 
         return count
@@ -186,21 +188,10 @@ class _Reply(Response):
         yield answer.framed(answer.failure(event))
 
 
-async def _body(request: Request) -> bytes:
-    too_large = ApiError(413, f"The body is over the limit of {MAX_BODY // 2**20} MiB.", code="request_too_large")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY:
-        raise too_large
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > MAX_BODY:
-            raise too_large
-    return bytes(body)
-
-
 def _model_json(info: EngineInfo, created: int) -> Json:
     usual = {"id": info.model, "object": "model", "created": created, "owned_by": "draftlight"}
-    return usual | {"max_model_len": info.context, "draft": info.draft, "runner": info.runner, "tools": info.has_tools}
+    own = {"draft": info.draft, "runner": info.runner, "tools": info.has_tools, "vision": info.sees}
+    return usual | {"max_model_len": info.context} | own
 
 
 def _route(request: Request) -> str:

@@ -77,7 +77,10 @@ def test_a_body_over_the_limit_gets_413_however_it_is_sent(serve):
         served.call(body, f"{MESSAGES}/count_tokens"),
         served.call(b"", headers={"Content-Length": "9999999999"}),
     ):
-        assert (status, reply["error"]["message"]) == (413, "The body is over the limit of 8 MiB.")
+        assert (status, reply["error"]["message"]) == (
+            413,
+            "The body is over the limit of 8 MiB, or 128 MiB with its pictures.",
+        )
 
 
 def test_a_full_queue_gets_429_and_a_client_that_leaves_frees_its_place(serve):

@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+from draftlight import EngineInfo
 from draftlight_app.server.anthropic.reading import read_message
 from draftlight_app.server.completions.reading import read_chat, read_completion
 from draftlight_app.server.errors import ApiError
@@ -13,6 +14,14 @@ from support.served import TOOL
 
 WRONG = [None, True, -1, 1.5, "", "\ud83d", [], [[]], [None], {}, {"type": []}, {"\ud83d": 1}]
 TEXT = [{"type": "text", "text": "a"}]
+DOT = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUQAOw=="
+IMAGE = {"type": "image", "source": {"type": "base64", "data": DOT}, "transformations": {"oversized_image": "error"}}
+PICTURES = [
+    {"type": "image_url", "image_url": {"url": f"data:image/gif;base64,{DOT}", "detail": "low"}},
+    {"type": "input_image", "image_url": f"data:image/gif;base64,{DOT}", "file_id": None},
+    {"type": "document", "source": {"type": "content", "content": [IMAGE]}},
+]
+SEEING = EngineInfo(model="target", runner="cpu", description="", context=64, sees=True)
 FUNCTION = {"type": "function", "name": "f", "parameters": {}, "strict": True}
 ADDED = {"type": "tool_definition", "definition": {"name": "g", "input_schema": {}}}
 COMMON = {"stop": ["a"], "logit_bias": {"1": 1}, "stream": True, "chat_template_kwargs": {"enable_thinking": True}}
@@ -21,7 +30,7 @@ BODIES = {
     read_chat: {
         "messages": [
             {"role": "assistant", "tool_calls": [{"id": "1", "function": {"name": "f", "arguments": "{}"}}]},
-            {"role": "tool", "tool_call_id": "1", "content": TEXT},
+            {"role": "tool", "tool_call_id": "1", "content": TEXT + PICTURES},
         ],
         "tools": [TOOL],
         "tool_choice": {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": [TOOL]}},
@@ -33,7 +42,7 @@ BODIES = {
             {"type": "reasoning", "summary": TEXT, "content": TEXT},
             {"type": "function_call", "call_id": "1", "name": "f", "namespace": "n", "arguments": "{}"},
             {"type": "custom_tool_call_output", "call_id": "1", "output": TEXT},
-            {"type": "agent_message", "author": "a", "recipient": "b", "content": TEXT},
+            {"type": "agent_message", "author": "a", "recipient": "b", "content": PICTURES},
             {"type": "configuration_update", "reasoning": {"effort": "low"}},
             {"type": "additional_tools", "tools": [{"type": "custom", "name": "c", "format": {"definition": "d"}}]},
         ],
@@ -49,6 +58,10 @@ BODIES = {
             {"role": "assistant", "content": [{"type": "thinking", "thinking": "", "signature": "s"}]},
             {"role": "assistant", "content": [{"type": "tool_use", "id": "1", "name": "f", "input": {}}]},
             {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "1", "content": TEXT}]},
+            {
+                "role": "user",
+                "content": [{"type": "tool_result", "tool_use_id": "1", "content": [IMAGE], "is_error": True}],
+            },
             {"role": "user", "content": [{"type": "document", "title": "t", "source": {"type": "text", "data": "d"}}]},
             {"role": "system", "content": [{"type": "tool_addition", "tool": ADDED}], "clear_at": "never"},
         ],
@@ -75,7 +88,8 @@ def test_a_damaged_body_is_read_or_gets_a_400(read):
         try:
             ask = read_body(json.dumps(body).encode(), read)
             ask.check_output()
-            "".join([ask.question(0), *ask.notices]).encode()
+            ask.prompt(0, SEEING)
+            "".join([ask.question(0), *ask.notices_for(SEEING)]).encode()
         except ApiError as error:
             return error.status
         return 200

@@ -10,7 +10,18 @@ from draftlight import validated
 from draftlight_app.server.asking import Ask
 from draftlight_app.server.errors import invalid, unsupported
 from draftlight_app.server.fields import Neutral, listed, take, take_level, take_rest
-from draftlight_app.server.messages import Chat, Content, Json, Name, kind_of, part_text, text_of
+from draftlight_app.server.messages import (
+    Chat,
+    Content,
+    Json,
+    Name,
+    Piece,
+    after,
+    content_of,
+    joined,
+    kind_of,
+    pieces_of,
+)
 
 SIGNATURE = "draftlight:"
 """A thought that is not displayed follows this in its block's signature, and so comes back with the next request."""
@@ -92,10 +103,10 @@ def read_message(fields: Json) -> MessageAsk:
         raise invalid("messages", "must be a list of one or more messages.")
     last_asked = max((index for index, message in enumerate(messages) if message.role == "user"), default=0)
     for index, message in enumerate(messages):
-        texts = _add_blocks(message, f"messages[{index}].content", chat, ask)
+        pieces = _add_blocks(message, f"messages[{index}].content", chat, ask)
         cleared = message.clear_at == "next_user_message" and index < last_asked
-        if (texts and not cleared) or message.role == "assistant" or (message.role == "user" and not message.content):
-            chat.say(message.role, "\n".join(texts))
+        if (pieces and not cleared) or message.role == "assistant" or (message.role == "user" and not message.content):
+            chat.say(message.role, joined(pieces))
     ask.drop_tools(ask.withdrawn_tools)
     _choose_tool(take(fields, "tool_choice", _ToolChoice, _ToolChoice("auto")), ask)
     ask.prompts, ask.continues = [chat.messages], messages[-1].role == "assistant"
@@ -118,17 +129,17 @@ def _system(content: Content) -> str:
     """Claude Code opens with a block for Anthropic's accounting. It varies, which would spoil the cache."""
     if isinstance(content, str):
         return content
-    texts = [part_text(part, f"system[{index}]") for index, part in enumerate(content)]
+    texts = [str(text) for n, part in enumerate(content) for text in pieces_of(part, f"system[{n}]", "system")]
     return "\n".join(text for text in texts if not (text.startswith(_BILLING) and "\n" not in text))
 
 
-def _add_blocks(message: _Message, place: str, chat: Chat, ask: MessageAsk) -> list[str]:
-    """All but the message's texts, which are returned."""
+def _add_blocks(message: _Message, place: str, chat: Chat, ask: MessageAsk) -> list[Piece]:
+    """All but the message's texts and pictures, which are returned."""
     if message.content is None and message.role != "system":
         raise invalid(place, "must be text or a list, but it is missing.")
     if not isinstance(message.content, list):
         return [message.content] if message.content else []
-    texts = []
+    pieces: list[Piece] = []
     for index, block in enumerate(message.content):
         at = f"{place}[{index}]"
         match message.role, kind_of(block, at):
@@ -142,13 +153,13 @@ def _add_blocks(message: _Message, place: str, chat: Chat, ask: MessageAsk) -> l
                 chat.call(call.id, call.name, call.input)
             case "user", "tool_result":
                 result = validated(block, _Result, at)
-                text = text_of(result.content, f"{at}.content", ask.notices)
-                chat.result(result.tool_use_id, f"Error: {text}" if result.is_error else text)
+                content = content_of(result.content, f"{at}.content", "tool", ask.notices)
+                chat.result(result.tool_use_id, after("Error: ", content) if result.is_error else content)
             case "system", "tool_addition" | "tool_removal":
                 _change_tools(block, at, ask)
             case _:
-                texts.append(part_text(block, at, ask.agent_notices))
-    return texts
+                pieces += pieces_of(block, at, message.role, ask.agent_notices)
+    return pieces
 
 
 def _add_tool(item: Json, place: str, ask: Ask) -> None:

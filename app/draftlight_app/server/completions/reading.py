@@ -10,7 +10,7 @@ from draftlight_app.server.asking import Ask
 from draftlight_app.server.config import MAX_CHOICES
 from draftlight_app.server.errors import invalid, unsupported
 from draftlight_app.server.fields import Neutral, take, take_alternatives, take_effort, take_rest, without_nulls
-from draftlight_app.server.messages import Content, Json, Name, call, parsed_arguments, text_of
+from draftlight_app.server.messages import Content, Json, Name, call, content_of, parsed_arguments
 
 _COMPLETION_TOKENS = 16  # OpenAI's default for /v1/completions.
 _Count = Annotated[int, Meta(ge=1, le=128)]  # OpenAI's limit.
@@ -153,8 +153,8 @@ def _message(read: _Message, item: Json, place: str, ask: Ask) -> Json:
         if item.get(field):
             raise unsupported(f"{place}.{field}", "send text, or tool_calls.")
     if read.content is None and read.role != "assistant":
-        raise invalid(f"{place}.content", "must be text or a list of text parts.")
-    content = text_of(read.content, f"{place}.content", ask.notices if read.role == "tool" else None)
+        raise invalid(f"{place}.content", "must be text or a list of parts.")
+    content = content_of(read.content, f"{place}.content", read.role, ask.notices if read.role == "tool" else None)
     message: Json = {"role": "system" if read.role == "developer" else read.role, "content": content}
     message |= {key: item[key] for key in ("name", "reasoning_content") if isinstance(item.get(key), str)}
     for index, made in enumerate(read.tool_calls or ()):

@@ -37,7 +37,7 @@ class CompletionAnswer(Answer):
             "created": int(time.time()),
             "model": start.info.model,
         }
-        self._choices = [_Choice(index, len(ask.prompt(index))) for index in range(ask.choices)]
+        self._choices = [_Choice(index, len(ask.prompts[index // ask.n])) for index in range(ask.choices)]
         self._choice = self._choices[0]
 
     def opening(self) -> list[Json]:

@@ -9,7 +9,17 @@ from draftlight import validated
 from draftlight_app.server.asking import Ask
 from draftlight_app.server.errors import invalid, unsupported
 from draftlight_app.server.fields import Neutral, listed, take, take_alternatives, take_effort, take_rest
-from draftlight_app.server.messages import Chat, Content, Json, Name, kind_of, parsed_arguments, text_of
+from draftlight_app.server.messages import (
+    Chat,
+    Content,
+    Json,
+    Name,
+    after,
+    content_of,
+    kind_of,
+    parsed_arguments,
+    text_of,
+)
 
 FREE_TEXT = "input"
 """Models know only functions, so a custom tool is one with this string as its argument."""
@@ -167,11 +177,11 @@ def _add_item(item: Json, place: str, chat: Chat, ask: ResponseAsk) -> None:
     match item.get("type") or ("item_reference" if item.keys() == {"id"} else "message"):
         case "message":
             message = validated(item, _Message, place)
-            chat.say(message.role, text_of(message.content, f"{place}.content", ask.agent_notices))
+            chat.say(message.role, content_of(message.content, f"{place}.content", message.role, ask.agent_notices))
         case "agent_message":  # Between Codex and its sub-agents.
             mail = validated(item, _Mail, place)
-            text = text_of(mail.content, f"{place}.content", ask.notices)
-            chat.say("user", f"From {mail.author} to {mail.recipient}:\n{text}")
+            content = content_of(mail.content, f"{place}.content", "user", ask.notices)
+            chat.say("user", after(f"From {mail.author} to {mail.recipient}:\n", content))
         case "configuration_update":
             take_effort(validated(item.get("reasoning") or {}, Json, f"{place}.reasoning").get("effort"), ask)
         case "reasoning":
@@ -188,7 +198,7 @@ def _add_item(item: Json, place: str, chat: Chat, ask: ResponseAsk) -> None:
             chat.call(call.call_id, _flat_name(call.name, call.namespace), arguments)
         case "function_call_output" | "custom_tool_call_output":
             result = validated(item, _Result, place)
-            chat.result(result.call_id, text_of(result.output, f"{place}.output", ask.notices))
+            chat.result(result.call_id, content_of(result.output, f"{place}.output", "tool", ask.notices))
         case "additional_tools":
             _add_tools(validated(item.get("tools"), list[Json], f"{place}.tools"), f"{place}.tools", ask)
         case "item_reference":
