@@ -24,7 +24,7 @@ from draftlight.checkpoint.experts import stack_experts
 from draftlight.checkpoint.families import DESCRIBERS, text_config
 from draftlight.checkpoint.safetensors import read_json, read_tensors, read_text, weight_files
 from draftlight.checkpoint.tensors import FileTensor, Tensor, stamps_of
-from draftlight.checkpoint.tower import SEEING, Tower
+from draftlight.checkpoint.tower import SEEING, Tower, published_processor
 from draftlight.system.errors import DraftlightError
 from draftlight.system.quiet import quiet
 
@@ -111,7 +111,7 @@ class FolderCheckpoint(Checkpoint):
         tower = {key: tensor for key, tensor in weights.items() if _TOWER.match(key)}
         sound = {key for key in weights if _SOUND.match(key)}
         kept = {_WRAPPED.sub(r"\1", key): one for key, one in weights.items() if key not in tower and key not in sound}
-        if tower and config["model_type"] in SEEING:
+        if tower and config["model_type"] in SEEING and isinstance(config.get("vision_config"), dict):
             self._read_tower(config, tower)
         self.unused += (READER,) if tower and not self.tower else (SOUND_READER,) * bool(sound)
         self.mtp_tensors = {key: kept.pop(key) for key in list(kept) if key.startswith(_MTP)}
@@ -131,9 +131,8 @@ class FolderCheckpoint(Checkpoint):
         except DraftlightError as error:
             self.no_tower = f"its image processor cannot be read ({str(error).rstrip('.')})"
             return
-        if not processor or not isinstance(processor, dict):
-            self.no_tower = "its folder lacks preprocessor_config.json, which says how pictures are prepared"
-            return
+        if not processor or not isinstance(processor, dict):  # A download for text alone lacks both files.
+            processor = published_processor(config)
         named = {renamed(name): tensor for name, tensor in tensors.items()}
         self.tower = Tower(config=config, processor=processor, tensors=named, files=self.files)
 

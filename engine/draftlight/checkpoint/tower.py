@@ -38,3 +38,18 @@ class Tower:
         else:
             return 0
         return min(rows, 4096) if isinstance(rows, int) and rows > 0 else 0
+
+
+def published_processor(config: Mapping[str, Any]) -> dict[str, Any]:
+    """The values that the maker gives the image processor of every model of the family, for files that lack them."""
+    family, vision = config["model_type"], config.get("vision_config") or {}
+    if family.startswith("gemma4"):
+        return {key: vision[key] for key in ("patch_size", "pooling_kernel_size") if key in vision}
+    colours = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}
+    if family.startswith("qwen"):
+        cutting = {"patch_size": vision.get("patch_size", 16), "merge_size": vision.get("spatial_merge_size", 2)}
+        return colours | cutting | {"size": {"shortest_edge": 256**2, "longest_edge": 4096**2}}  # Pixels in all.
+    side = vision.get("image_size", 224)
+    if family == "gemma3":
+        return colours | {"size": {"height": side, "width": side}}
+    return colours | {"size": {"longest_edge": 4 * side}, "max_image_size": {"longest_edge": side}}

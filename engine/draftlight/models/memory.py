@@ -13,6 +13,7 @@ from draftlight.checkpoint.drafters import TrainedDrafter
 from draftlight.checkpoint.drafters.library import LibraryDrafter
 from draftlight.checkpoint.footprint import Footprint, measure, model_footprint
 from draftlight.models.head_plan import USABLE_WITH_HEAD, long_head, with_short_head
+from draftlight.models.tower_plan import towers_bytes
 from draftlight.runners.cpu import memory as cpu_memory
 from draftlight.runners.cuda import memory as cuda_memory
 from draftlight.runners.llama_cpp import memory as llama_memory
@@ -53,6 +54,8 @@ class MemoryEstimate:
     caches: tuple[int, ...]
     """Their keys and values when the context is full."""
     workspace: int
+    towers: int = 0
+    """The vision towers, which are loaded when the first picture comes."""
     context: int
     free: int
     total: int
@@ -64,7 +67,7 @@ class MemoryEstimate:
 
     @property
     def needed(self) -> int:
-        return sum(self.weights) + sum(self.caches) + self.workspace
+        return sum(self.weights) + sum(self.caches) + self.workspace + self.towers
 
     @property
     def fits(self) -> bool:
@@ -77,6 +80,7 @@ class MemoryEstimate:
     @property
     def details(self) -> str:
         parts = [f"{role} {format_size(size)}" for role, size in zip(("Target", "draft"), self.weights, strict=False)]
+        parts += [f"for pictures {format_size(self.towers)}"] * bool(self.towers)
         caches = f"{'caches' if len(self.caches) > 1 else 'cache'} for {self.context:,} tokens"
         parts += [f"{caches} {format_size(sum(self.caches))}", f"working memory {format_size(self.workspace)}."]
         return " ".join([", ".join(parts), *self.notes])
@@ -151,6 +155,23 @@ def estimate(
     The context comes first. What room it leaves goes to the runners' improvements, unless they are to be `frugal`.
     """
     place = _place(runner, device, released)
+    need = _without_towers(models, runner, place, context, frugal)
+    on_gpu = runner == "cuda" and place.name != "main memory"
+    if not (towers := towers_bytes(models, need.plans, on_gpu)):
+        return need
+    # A chat without pictures gives up nothing for them but context beyond what is ample.
+    beside = _without_towers(models, runner, place._replace(overhead=place.overhead + towers), context, frugal)
+    if beside.fits and beside.context >= min(need.context, AMPLE_CONTEXT) and _choices(beside) == _choices(need):
+        return replace(beside, workspace=beside.workspace - towers, towers=towers)
+    more = format_size(towers_bytes(models, need.plans, False))
+    note = f"Pictures {'are encoded on the processor, and ' * on_gpu}need {more} of main memory besides."
+    plans = tuple(replace(plan, tower_on_cpu=plan.tower_on_cpu or plan.runner != LLAMA_CPP) for plan in need.plans)
+    return replace(need, notes=(*need.notes, note), plans=plans)
+
+
+def _without_towers(
+    models: Sequence[Footprint], runner: str, place: "_Place", context: int | None, frugal: bool
+) -> MemoryEstimate:
     if context is None:
         context = _largest_context(models, runner, place, _FIRST_CONTEXT, USABLE) or SMALLEST_CONTEXT
         if context == _FIRST_CONTEXT < models[0].max_context:
@@ -333,15 +354,16 @@ def _spare_context(models: Sequence[Footprint], runner: str, place: _Place) -> i
     share = _FILLED_SHARE if runner == LLAMA_CPP and not place.gpu_room else _SPARE_SHARE
     limit = first.needed + share * (USABLE * place.free - first.needed)
 
-    def choices(need: MemoryEstimate) -> list[MemoryPlan]:
-        return [replace(plan, cache=0, workspace=0, gpu_bytes=0) for plan in need.plans]
-
     def costs_something(context: int) -> bool:
         need = _plan(models, runner, place, context, frugal=False)
-        return need.needed > limit or choices(need) != choices(first)
+        return need.needed > limit or _choices(need) != _choices(first)
 
     sizes = range(_FIRST_CONTEXT + _STEP, LARGEST_CONTEXT + 1, _STEP)
     return _FIRST_CONTEXT + _STEP * bisect_right(sizes, False, key=costs_something)
+
+
+def _choices(need: MemoryEstimate) -> list[MemoryPlan]:
+    return [replace(plan, cache=0, workspace=0, gpu_bytes=0) for plan in need.plans]
 
 
 def _note(place: _Place, model: Footprint, plan: MemoryPlan) -> str | None:

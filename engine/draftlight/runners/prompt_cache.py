@@ -130,7 +130,8 @@ class PromptCache:
         runner = self._stateful if self.needs_snapshots else None
         stops, done = self._stops(runner, tokens, start) if runner else [], start
         while True:
-            if runner and (done in stops or done - reach(self._snapshots, tokens) >= _GAP_IN_A_PROMPT):
+            due = done in stops or done - reach(self._snapshots, tokens) >= _GAP_IN_A_PROMPT
+            if runner and due and whole_spans(tokens, done, causal_too=True) == done:
                 runner.hold(tokens[:done])
                 self._take_snapshot(runner, tokens[:done])
             if done == len(tokens):
@@ -220,7 +221,8 @@ class PromptCache:
         """Where snapshots are due: where the new text begins, at the landmarks, and at the prompt's end."""
         early = max(_OPEN_TOKENS - runner.lookback, 0)
         places = sorted(place - early for place in (*self._landmarks, len(tokens)))
-        places = [whole_spans(tokens, place) for place in places if start < place <= len(tokens)]
+        # llama.cpp cannot go back into a picture, and no later prompt parts from this one there.
+        places = [whole_spans(tokens, place, causal_too=True) for place in places if start < place <= len(tokens)]
         # A snapshot that looks back far enough serves the place before it too, which spares a pass.
         places = [place for place in places if not any(0 < later - place < runner.lookback for later in places)]
         stops, last = [], reach(self._snapshots, tokens)

@@ -10,8 +10,7 @@ import transformers
 from transformers.models.gemma4.image_processing_pil_gemma4 import get_aspect_ratio_preserving_size
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
-MOST_ROWS = 2048
-"""Of a picture for Qwen, which is enough for 1920 × 1080 pixels. Its own limit of 16,384 would fill a context."""
+from draftlight.vision.memory import MOST_ROWS
 
 
 class Rows(NamedTuple):
