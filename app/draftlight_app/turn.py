@@ -32,7 +32,7 @@ from draftlight import (
 )
 from draftlight.internal import Room, StateFolder, Use, prompt_cache
 from draftlight_app.calling import Tools, new_call
-from draftlight_app.fitting import Count, Fitted, fit_chat
+from draftlight_app.fitting import Count, Fitted, fit_chat, words_alone
 from draftlight_app.store import (
     OPEN,
     Call,
@@ -83,7 +83,8 @@ class Request:
 
     def fit(self, engine: Engine, begun: Coverage | None = None, written: int = 0) -> Fitted:
         """The prompt, as `fit_chat` gives it. Any thread may call this."""
-        return fit_chat(self.system_prompt, self.history, self.counter(engine), engine.info.context, begun, written)
+        info = engine.info
+        return fit_chat(self.system_prompt, self.history, self.counter(engine), info.context, begun, written, info.sees)
 
     def read_ahead(self, engine: Engine, cancel: threading.Event) -> Iterator[Event]:
         """Bring the very prompt that `Turn.run` would begin with into the cache."""
@@ -248,7 +249,8 @@ class Turn:
     def _result_room(self, engine: Engine) -> int:
         """Tokens: half of what the turn leaves free, so that later results fit too. Old turns and files make way."""
         request, context = self.request, engine.info.context
-        own = prompt_messages(request.system_prompt, [replace(request.history[-1], attachments=()), self._so_far()])
+        turn = [replace(request.history[-1], attachments=()), self._so_far()]
+        own = prompt_messages(request.system_prompt, turn if engine.info.sees else words_alone(turn))
         return (context - request.counter(engine)(own) - Room.of(context, 0).wanted) // 2
 
     async def _unless_stopped(self, work: Callable[[], Awaitable[T]]) -> T:

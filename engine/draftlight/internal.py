@@ -48,6 +48,7 @@ from draftlight.vision.picture import (
     MAX_PICTURE_BYTES,
     MAX_PICTURES,
     MAX_PICTURES_A_MESSAGE,
+    MAX_PIXELS,
     Picture,
     PictureError,
     is_picture,

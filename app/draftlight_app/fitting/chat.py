@@ -1,7 +1,7 @@
 """Decides what of a chat and its files the model gets.
 
 The last question comes first, then the exchange before it, then the files, then the older turns. So a file outlives the
-turn that brought it: whole while it fits, and after that in passages.
+turn that brought it: whole while it fits, and after that in passages. A picture goes with its turn.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -10,10 +10,10 @@ from functools import cached_property
 from typing import Any
 
 from draftlight import Notice, Prompt
-from draftlight.internal import Room, cuts_to_try, history_notice
+from draftlight.internal import MAX_PICTURES, Picture, Room, cuts_to_try, history_notice
 from draftlight_app.fitting.passages import Selection, select
-from draftlight_app.fitting.writing import file_block, files_of, write_prompt
-from draftlight_app.store import Attachment, Coverage, FileCoverage, How, Message, prompt_messages
+from draftlight_app.fitting.writing import file_block, files_of, words_alone, write_prompt
+from draftlight_app.store import Attachment, Coverage, FileCoverage, How, Message, pictures_in, prompt_messages, text_in
 
 Count = Callable[[Prompt], int]
 """Tokens of a text, or of a chat in its template."""
@@ -42,11 +42,15 @@ def fit_chat(
     context: int,
     begun: Coverage | None = None,
     written: int = 0,
+    sees: bool = True,
 ) -> Fitted:
     """For a reply to the last of `messages`. It has no side effects, and the messages need not be stored.
 
     A reply that goes on has `written` tokens already. It keeps the coverage that it has `begun` with while that fits.
     """
+    if (not sees or (begun and begun.unseen)) and (words := words_alone(messages)) != list(messages):
+        fitted = fit_chat(system_prompt, words, count, context, begun and replace(begun, unseen=0), written)
+        return _with_unseen(fitted, messages, words)
     chat = _Chat(system_prompt, messages, count, context)
     if written and begun is None:  # Nothing was left out, or a release wrote it that kept no record.
         begun = chat.fit(Room.of(context))
@@ -54,9 +58,28 @@ def fit_chat(
         return Fitted(write_prompt(system_prompt, messages, begun), None if begun == Coverage() else begun)
     coverage = chat.fit(Room.of(context, written))
     notices = (history_notice(coverage.left_out, context),) if coverage.left_out else ()
+    if notices and chat.is_crowded:
+        notices = (Notice("history", f"{notices[0].message} A prompt also takes at most {MAX_PICTURES} pictures."),)
     return Fitted(
         write_prompt(system_prompt, messages, coverage), None if coverage == Coverage() else coverage, notices
     )
+
+
+def _with_unseen(fitted: Fitted, messages: Sequence[Message], words: Sequence[Message]) -> Fitted:
+    coverage = fitted.coverage or Coverage()
+    if not (unseen := _pictures(messages[coverage.left_out :]) - _pictures(words[coverage.left_out :])):
+        return fitted
+    which = "a picture" if unseen == 1 else f"{unseen:,} pictures"
+    notice = Notice("pictures", f"The model cannot see, so it had only the words of this chat, without {which}.")
+    return Fitted(fitted.prompt, replace(coverage, unseen=unseen), (*fitted.notices, notice))
+
+
+def picture_tokens(pictures: Sequence[Picture], count: Count) -> int:
+    """What they add to a message."""
+    if not pictures:
+        return 0
+    parts = [one.part for one in pictures]
+    return count([{"role": "user", "content": parts}]) - count([{"role": "user", "content": ""}])
 
 
 def tokens_of(text: str, count: Count, most: float) -> int:
@@ -74,6 +97,7 @@ class _Chat:
         self.questions = [number for number, message in enumerate(messages) if message.role == "user"] or [0]
         self._files = {file: number for number, file in files_of(messages).values()}
         """The number of each one's message."""
+        self.is_crowded = _pictures(messages) > MAX_PICTURES
 
     def is_described_by(self, coverage: Coverage) -> bool:
         """It may be of an import, or older than the deletion of a message."""
@@ -156,10 +180,12 @@ class _Chat:
             any(start <= passage.start and passage.end <= end for start, end in before[passage.file.key].spans)
             for passage in selection.core
         )
-        return last if same_kind and holds else None
+        return replace(last, unseen=0) if same_kind and holds else None
 
     def _tokens(self, coverage: Coverage) -> int:
         """Or any number past the context."""
+        if self.is_crowded and _pictures(self._messages[coverage.left_out :]) > MAX_PICTURES:
+            return self._context + 1
         prompt = write_prompt(self._system_prompt, self._messages, coverage)
         text = _text_of(prompt)
         if (
@@ -183,11 +209,21 @@ class _Chat:
     def _sizes(self) -> list[int]:
         """Of each message, without its files."""
         prompts = (prompt_messages("", [replace(message, attachments=())]) for message in self._messages)
-        return [tokens_of(_text_of(prompt), self._count, self._context) + 1 for prompt in prompts]
+        return [tokens_of(_text_of(prompt), self._count, self._context) + 1 + self._weigh(prompt) for prompt in prompts]
+
+    def _weigh(self, prompt: list[dict[str, Any]]) -> int:
+        """Its pictures. Among too many, each takes at least its share of the context, so cuts go by their number."""
+        shown = [pictures_in(message["content"]) for message in prompt]
+        least = sum(map(len, shown)) * (self._context // MAX_PICTURES + 1) * self.is_crowded
+        return max(sum(picture_tokens(pictures, self._count) for pictures in shown), least)
+
+
+def _pictures(messages: Sequence[Message]) -> int:
+    return sum(len(message.all_pictures) for message in messages)
 
 
 def _text_of(prompt: list[dict[str, Any]]) -> str:
-    return "".join(message["content"] for message in prompt)
+    return "".join(text_in(message["content"]) for message in prompt)
 
 
 def _whole(file: Attachment) -> FileCoverage:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
-from draftlight_app.store import Attachment, Coverage, Extent, Message, prompt_content, prompt_messages
+from draftlight_app.store import AttachedPicture, Attachment, Coverage, Extent, Message, prompt_content, prompt_messages
 
 _ELSEWHERE = "[Too long to give here. Passages of it may follow.]"
 
@@ -22,8 +22,19 @@ def files_of(messages: Sequence[Message]) -> dict[int, tuple[int, Attachment]]:
     return files
 
 
+def words_alone(messages: Sequence[Message]) -> list[Message]:
+    """For a model that cannot see. The last question keeps its pictures, so that the engine refuses it."""
+    last = max((number for number, message in enumerate(messages) if message.role == "user"), default=None)
+    return [message if number == last else message.naming_pictures(_unseen) for number, message in enumerate(messages)]
+
+
+def _unseen(picture: AttachedPicture) -> str:
+    return f"[A picture that you cannot see: {picture.name}]"
+
+
 def write_prompt(system_prompt: str, messages: Sequence[Message], coverage: Coverage) -> list[dict[str, Any]]:
     """A whole file stays at the head of its message, or of the first that is left, where the cache already has it."""
+    messages = words_alone(messages) if coverage.unseen else messages
     first, given = coverage.left_out, {one.key: one for one in coverage.files}
     blocks = defaultdict[int, list[str]](list)
     for key, (number, file) in files_of(messages).items():

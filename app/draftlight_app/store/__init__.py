@@ -1,11 +1,14 @@
 """What Draftlight keeps between starts, and the files that go in and out. No Qt. See docs/formats.md."""
 
+from draftlight_app.store.attachments.marks import ScanError
+from draftlight_app.store.attachments.pictures import PICTURE_LIMITS, Scan, is_picture_file, read_picture
 from draftlight_app.store.attachments.ranges import Extent, joined, write_ranges
 from draftlight_app.store.attachments.reading import ATTACHMENT_LIMITS, MOST_FILES, read_attachment, recode
 from draftlight_app.store.chats import Store
 from draftlight_app.store.coverage import Coverage, FileCoverage, How
 from draftlight_app.store.exporting import export_chats, export_text, timestamp
 from draftlight_app.store.imports.importing import Imported, import_chats
+from draftlight_app.store.pictures import AttachedPicture, pictures_in, text_in, with_pictures
 from draftlight_app.store.preferences import Preferences
 from draftlight_app.store.recorder import Recorder
 from draftlight_app.store.records import (
@@ -32,7 +35,9 @@ __all__ = [
     "MOST_FILES",
     "NEXT",
     "OPEN",
+    "PICTURE_LIMITS",
     "SYSTEM_PROMPT",
+    "AttachedPicture",
     "Attachment",
     "Call",
     "Chat",
@@ -49,6 +54,8 @@ __all__ = [
     "Preferences",
     "Recorder",
     "Removed",
+    "Scan",
+    "ScanError",
     "Status",
     "Step",
     "Store",
@@ -59,15 +66,20 @@ __all__ = [
     "export_chats",
     "export_text",
     "import_chats",
+    "is_picture_file",
     "joined",
     "last_step",
     "parts_of",
+    "pictures_in",
     "prompt_content",
     "prompt_messages",
     "read_attachment",
+    "read_picture",
     "recode",
     "special_letters",
+    "text_in",
     "timestamp",
+    "with_pictures",
     "words_of",
     "write_ranges",
 ]

@@ -17,6 +17,7 @@ from draftlight.internal import folder
 from draftlight_app.store import erasing, folders, rows, search, tree, unsent
 from draftlight_app.store.database import Database, Work
 from draftlight_app.store.packing import Packer, unpack
+from draftlight_app.store.pictures import AttachedPicture
 from draftlight_app.store.recorder import Recorder
 from draftlight_app.store.records import (
     FORK,
@@ -44,18 +45,19 @@ class Store:
     """Any thread may call any method. Several instances may share one folder."""
 
     def __init__(self, location: Path | None, on_warning: Callable[[str], None] | None = None) -> None:
-        self._warn = on_warning or _log.warning
+        self.warn = on_warning or _log.warning
         self.on_caught_up: Callable[[], object] = lambda: None
         """Called, on any thread, when a reply that could not be saved has been saved."""
         self._recorders: list[Recorder] = []
         self._taken: dict[int, dict[int, int]] = {}
-        self.database = Database(location, self._warn)
+        self.database = Database(location, self.warn)
+        self.pictures = self.database.pictures
         self.states = ChatStates(self.database)
         try:
             self._tidy({self.database.instance})
         except StoreError as error:  # Chats can still be read on a full disk.
             if not self.database.read_only:
-                self._warn(str(error))
+                self.warn(str(error))
 
     @classmethod
     def open(cls, location: Path | None = None, *, on_warning: Callable[[str], None] | None = None) -> Self:
@@ -155,7 +157,7 @@ class Store:
 
     def unsent(self, chat_id: int | None) -> dict[int, Unsent]:
         """What any instance has typed: by the message that it edits, or under `NEXT`. None is the chat not begun."""
-        return self.database.read(lambda connection: unsent.read(connection, chat_id or 0)[0])
+        return self.pictures.completing_unsent(self.database.read(lambda c: unsent.read(c, chat_id or 0)[0]))
 
     def take_unsent(self, chat_id: int | None) -> dict[int, Unsent]:
         """As `unsent`, without what another running instance is typing. `set_unsent` replaces what this gave."""
@@ -165,17 +167,18 @@ class Store:
             return writer in (None, self.database.instance) or writer not in others()
 
         typed, self._taken[chat_id or 0] = self.database.read(lambda c: unsent.read(c, chat_id or 0, is_free))
-        return typed
+        return self.pictures.completing_unsent(typed)
 
     def set_unsent(self, chat_id: int | None, typed: Unsent, message_id: int = NEXT) -> None:
         chat, writer = chat_id or 0, self.database.instance
+        self.pictures.keep_all(typed.pictures)
         self._write(lambda connection: unsent.write(connection, chat, message_id, typed, writer, self._taken.get(chat)))
 
     def messages(self, chat_id: int) -> list[Message]:
         """Of all branches, oldest first. Here and below, a reply that the disk has not taken yet comes from memory."""
         unsaved = self._unsaved()
         stored = self.database.read(lambda connection: rows.read_messages(connection, chat_id))
-        return [unsaved[m.id].completing(m) if m.id in unsaved else m for m in stored]
+        return [unsaved[m.id].completing(m) if m.id in unsaved else self.pictures.completing(m) for m in stored]
 
     def branch(self, chat_id: int) -> list[Message]:
         return current_branch(self.messages(chat_id))
@@ -183,7 +186,7 @@ class Store:
     def message(self, message_id: int) -> Message | None:
         unsaved = self._unsaved().get(message_id)
         stored = self.database.read(lambda connection: rows.read_message(connection, message_id))
-        return unsaved.completing(stored) if unsaved and stored else stored
+        return unsaved.completing(stored) if unsaved and stored else stored and self.pictures.completing(stored)
 
     def trace(self, message_id: int) -> Trace | None:
         """None for a message without one. A damaged trace costs the reply its colours, not its text."""
@@ -199,7 +202,7 @@ class Store:
             if (trace := unpack(packed)).text == message.content:
                 self.database.read(lambda connection: erasing.clean(connection, message, trace))
                 return trace
-        self._warn("The saved rounds of a reply are damaged, so only its text is left.")
+        self.warn("The saved rounds of a reply are damaged, so only its text is left.")
         return None
 
     def trace_size(self, message_id: int) -> int:
@@ -225,10 +228,12 @@ class Store:
         content: str,
         attachments: Sequence[Attachment] = (),
         role: str = "user",
+        pictures: Sequence[AttachedPicture] = (),
     ) -> Message:
         """It becomes current. An edit is a second message with the same parent."""
         new = Message(chat_id=chat_id, parent_id=parent_id, role=role, content=content, attachments=tuple(attachments))
-        return self._write(lambda connection: existing(connection, self._add(connection, new)))
+        new = dataclasses.replace(new, pictures=tuple(map(self.pictures.keep, pictures)))
+        return self.pictures.completing(self._write(lambda c: existing(c, self._add(c, new))))
 
     def rewrite_reply(self, message_id: int, answer: str) -> None:
         """As a new version, with the tool calls but no trace. The rest of the current branch follows both versions."""
@@ -320,7 +325,7 @@ class Store:
         self.states.delete(self.database.read(lambda connection: existing(connection, message_id)).chat_id)
 
     def _record(self, message: Message) -> Recorder:
-        recorder = Recorder(self.database, message, self._warn, self.on_caught_up)
+        recorder = Recorder(self.database, self.pictures.completing(message), self.warn, self.on_caught_up)
         self._recorders = [other for other in self._recorders if not other.saved] + [recorder]
         return recorder
 

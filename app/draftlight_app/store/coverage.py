@@ -39,3 +39,5 @@ class Coverage:
     files: tuple[FileCoverage, ...] = ()
     passages_at: _Count = 0
     """The number of the message that the passages were put in."""
+    unseen: _Count = 0
+    """So many pictures were only named, since the model could not see."""

@@ -14,6 +14,7 @@ from draftlight.internal import keep_aside
 from draftlight_app.store import erasing, peeking, schema
 from draftlight_app.store.damage import error_code, is_damage
 from draftlight_app.store.instances import Instance
+from draftlight_app.store.picture_folder import PictureFolder
 from draftlight_app.store.records import StoreError
 from draftlight_app.store.recovery import rebuild
 from draftlight_app.store.rows import connect
@@ -31,6 +32,7 @@ class Database:
 
     def __init__(self, folder: Path | None, warn: Callable[[str], None]) -> None:
         self.path = folder and folder.absolute() / FILE_NAME
+        self.pictures = PictureFolder(self.path and self.path.with_name("pictures"))
         self._warn = warn
         self._lock = threading.RLock()
         self._sync_lock = threading.Lock()
@@ -85,12 +87,16 @@ class Database:
 
     def erase(self) -> None:
         """Make deletions final, on the way out. While another instance runs, that is left to it."""
-        if self.path is None or self.read_only or not self.read(erasing.is_due):
+        if self.path is None or self.read_only or not (self.pictures.exists or self.read(erasing.is_due)):
             return
         try:
             with self._lock, _gate(self.path):
                 if self._connection is not None and not self.others():
-                    self._erase(self.path, self._connection)
+                    # A damaged copy may name pictures whose rows the repair could not read.
+                    repaired = max((copy.stat().st_mtime for copy in self.damaged_copies()), default=0.0)
+                    self.pictures.sweep(self._connection, repaired)
+                    if erasing.is_due(self._connection):
+                        self._erase(self.path, self._connection)
                 self.close()  # Inside the gate, or two that close together would leave it to each other.
         except (sqlite3.Error, OSError) as error:
             raise self._explain(error, "erase what was deleted from") from error

@@ -15,6 +15,7 @@ from typing import TypeVar
 from draftlight import DraftlightError, Guess, Round, Trace, Verdict
 from draftlight_app.store import rows
 from draftlight_app.store.packing import Packer, unpack
+from draftlight_app.store.pictures import read_pictures
 from draftlight_app.store.records import FORK, Message
 from draftlight_app.store.steps import calls_of
 
@@ -61,8 +62,9 @@ def clean(connection: sqlite3.Connection, message: Message, trace: Trace) -> boo
         return any(word in text for text in gone) and not connection.execute(query, [message.chat_id, word]).fetchone()
 
     before = trace.prompt, trace.rounds
-    question = connection.execute("SELECT content FROM messages WHERE id = ?", [message.parent_id]).fetchone()
-    trace.prompt = trace.prompt if question and question["content"] == trace.prompt else ""
+    parent = connection.execute("SELECT content, pictures FROM messages WHERE id = ?", [message.parent_id]).fetchone()
+    asked = parent and Message(role="user", content=parent["content"], pictures=read_pictures(parent["pictures"]))
+    trace.prompt = trace.prompt if asked and asked.question == trace.prompt else ""
     trace.rounds = [_masked(round_) if _quotes(round_, is_gone) else round_ for round_ in trace.rounds]
     return (trace.prompt, trace.rounds) != before
 

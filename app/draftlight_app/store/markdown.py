@@ -7,6 +7,7 @@ from datetime import datetime
 
 from markdown_it import MarkdownIt
 
+from draftlight_app.store.pictures import AttachedPicture
 from draftlight_app.store.records import Chat, Message, Status
 from draftlight_app.store.steps import Call, Outcome, last_step, parts_of
 
@@ -27,6 +28,7 @@ def chat_markdown(chat: Chat, branch: Sequence[Message]) -> str:
         blocks += ["## System", _typed(chat.system_prompt)]
     for message in branch:
         blocks.append(f"## {message.role.capitalize()}" + (f" ({_line(message.model)})" if message.model else ""))
+        blocks += map(_picture, message.pictures)
         for file in message.attachments:
             blocks += [f"Attached: {_line(file.name)}", _fenced(file.text)]
         for part, call in parts_of(message.steps):
@@ -51,7 +53,11 @@ def _call(call: Call) -> list[str]:
     name = _line("/".join(filter(None, (call.server, call.name))))
     arguments = json.dumps(call.arguments, ensure_ascii=False, indent=2)
     ending = "Failed:" if call.outcome is Outcome.FAILED else "Result:"
-    return [f"Tool call: {name}", _fenced(arguments), ending, _fenced(call.answer)]
+    return [f"Tool call: {name}", _fenced(arguments), ending, *map(_picture, call.pictures), _fenced(call.answer)]
+
+
+def _picture(picture: AttachedPicture) -> str:
+    return f"Picture: {_line(picture.name)} ({picture.width} × {picture.height})"
 
 
 def _lines(text: str) -> list[str]:

@@ -151,6 +151,8 @@ class Recorder:
         if self.saved:
             return
         try:
+            if self._stepped:
+                self._database.pictures.keep_all(self._latest.all_pictures)
             self._database.write(write)
         except StoreError as error:
             if not self.failing:

@@ -4,7 +4,7 @@ import bisect
 import json
 import re
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from functools import cached_property
@@ -13,8 +13,10 @@ from typing import Any, Literal
 from draftlight import DraftlightError, Settings
 from draftlight_app.store.attachments.ranges import Extent, read_ranges, write_ranges
 from draftlight_app.store.coverage import Coverage
-from draftlight_app.store.steps import Step, last_step, step_messages
+from draftlight_app.store.pictures import AttachedPicture, with_pictures
+from draftlight_app.store.steps import Step, calls_of, last_step, step_messages
 
+Pictures = tuple[AttachedPicture, ...]
 LEFT_OUT = "[Left out of this file: "
 NEXT, SYSTEM_PROMPT = 0, -1
 """In place of the id of a message that is being edited: the next message, and the prompt of the chat not begun."""
@@ -103,10 +105,20 @@ class Unsent:
 
     text: str = ""
     attachments: tuple[Attachment, ...] = ()
+    pictures: Pictures = ()
+
+    @property
+    def is_blank(self) -> bool:
+        return not (self.text.strip() or self.attachments or self.pictures)
+
+    @property
+    def as_question(self) -> "Message":
+        return Message(role="user", content=self.text.rstrip(), attachments=self.attachments, pictures=self.pictures)
 
     def __add__(self, other: "Unsent") -> "Unsent":
         text = "\n\n".join(filter(None, (self.text, other.text)))
-        return Unsent(text, self.attachments + tuple(f for f in other.attachments if f not in self.attachments))
+        files = self.attachments + tuple(file for file in other.attachments if file not in self.attachments)
+        return Unsent(text, files, self.pictures + tuple(one for one in other.pictures if one not in self.pictures))
 
 
 @dataclass(frozen=True)
@@ -146,6 +158,7 @@ class Message:
     error: str = ""
     model: str = ""
     attachments: tuple[Attachment, ...] = ()
+    pictures: Pictures = ()
     extra: Mapping[str, Any] = field(default_factory=dict)
     """`name`, `tool_calls` and `tool_call_id` of an imported message."""
     created: float = 0.0
@@ -167,7 +180,40 @@ class Message:
     @property
     def heading(self) -> str:
         """What a chat that begins with it is named after."""
-        return self.content.strip() or ", ".join(file.name for file in self.attachments)
+        return self.content.strip() or ", ".join(file.name for file in self.attachments + self.pictures)
+
+    @property
+    def question(self) -> str:
+        """As the trace of a reply names it."""
+        return "\n".join(filter(None, (*(one.mention for one in self.pictures), self.content)))
+
+    @property
+    def as_typed(self) -> Unsent:
+        return Unsent(self.answer, self.attachments, self.pictures)
+
+    @property
+    def all_pictures(self) -> Pictures:
+        """With those that tools gave."""
+        return self.pictures + tuple(one for call in calls_of(self.steps) for one in call.pictures)
+
+    def mapping_pictures(self, change: Callable[[Pictures], Pictures]) -> "Message":
+        if not self.all_pictures:
+            return self
+        calls = ([replace(call, pictures=change(call.pictures)) for call in step.calls] for step in self.steps)
+        steps = (replace(step, calls=tuple(changed)) for step, changed in zip(self.steps, calls, strict=True))
+        return replace(self, pictures=change(self.pictures), steps=tuple(steps))
+
+    def naming_pictures(self, line: Callable[[AttachedPicture], str]) -> "Message":
+        """With a line of text in place of each."""
+
+        def named(pictures: Pictures, text: str) -> str:
+            return "\n".join(filter(None, (*map(line, pictures), text)))
+
+        if not self.all_pictures:
+            return self
+        calls = ([replace(c, result=named(c.pictures, c.result), pictures=()) for c in s.calls] for s in self.steps)
+        steps = (replace(step, calls=tuple(changed)) for step, changed in zip(self.steps, calls, strict=True))
+        return replace(self, content=named(self.pictures, self.content), pictures=(), steps=tuple(steps))
 
     @property
     def imported_calls(self) -> list[str]:
@@ -206,7 +252,8 @@ def prompt_content(text: str, attachments: Sequence[Attachment] = ()) -> str:
 
 def prompt_message(message: Message) -> dict[str, Any]:
     """Without its steps."""
-    return {"role": message.role, "content": prompt_content(message.answer, message.attachments), **message.extra}
+    content = with_pictures(prompt_content(message.answer, message.attachments), message.pictures)
+    return {"role": message.role, "content": content, **message.extra}
 
 
 def prompt_messages(system_prompt: str, messages: Iterable[Message]) -> list[dict[str, Any]]:

@@ -16,6 +16,7 @@ import msgspec
 from draftlight import DraftlightError, Settings, settings_from_json, settings_to_json, validated
 from draftlight_app.store import folders, schema, search
 from draftlight_app.store.coverage import Coverage
+from draftlight_app.store.pictures import pictures_column, read_pictures
 from draftlight_app.store.records import Attachment, Chat, Message, Status
 from draftlight_app.store.steps import Step, read_steps, steps_to_json
 from draftlight_app.store.text import whole_characters
@@ -98,12 +99,12 @@ def insert_message(
     """An id of 0 stands for a new one. `trace` is packed."""
     extra = json.dumps(dict(message.extra)) if message.extra else None
     cursor = connection.execute(
-        "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
+        "INSERT INTO messages VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)",
         [
             *(message.id or None, message.chat_id, message.parent_id, message.chosen),
             *(message.role, message.status.value, writer),
             *(message.created, message.model, message.error, extra, message.content, message.thought),
-            *(_coverage_column(message.coverage), _steps_column(message.steps)),
+            *(_coverage_column(message.coverage), _steps_column(message.steps), pictures_column(message.pictures)),
         ],
     )
     message_id = cursor.lastrowid or 0
@@ -150,6 +151,7 @@ def read_messages(connection: sqlite3.Connection, chat_id: int, only: int | None
                 thought=row["thought"] + "".join(chunk["thought"] for chunk in chunks),
                 status=Status(row["status"]),
                 attachments=tuple(files[row["id"]]),
+                pictures=read_pictures(row["pictures"]),
                 extra=json_or(row["extra"], {}),
                 siblings=tuple(children[row["parent"]]),
                 has_trace=bool(row["has_trace"]),

@@ -119,6 +119,12 @@ MIGRATIONS = [
     """,
     "ALTER TABLE messages ADD COLUMN steps TEXT; UPDATE messages SET steps = NULL",
     "ALTER TABLE chats ADD COLUMN servers TEXT NOT NULL DEFAULT '[]'; UPDATE chats SET servers = '[]'",
+    """
+    ALTER TABLE messages ADD COLUMN pictures TEXT;
+    UPDATE messages SET pictures = NULL;
+    ALTER TABLE unsent ADD COLUMN pictures TEXT;
+    UPDATE unsent SET pictures = NULL
+    """,
 ]
 FIRST_TABLES = ("chats", "messages", "attachments", "chunks", "unsent")
 """Every version has these."""

@@ -5,6 +5,7 @@ import sqlite3
 import unicodedata
 from collections.abc import Iterator
 
+from draftlight_app.store.pictures import read_pictures
 from draftlight_app.store.snippets import snippet
 from draftlight_app.store.steps import calls_of, read_steps, words_of
 
@@ -66,9 +67,11 @@ def find(connection: sqlite3.Connection, text: str) -> Iterator[tuple[sqlite3.Ro
 
 def _searched_text(connection: sqlite3.Connection, message_id: int) -> str:
     texts = []
-    for content, column in connection.execute("SELECT content, steps FROM messages WHERE id = ?", [message_id]):
+    query = "SELECT content, steps, pictures FROM messages WHERE id = ?"
+    for content, column, pictures in connection.execute(query, [message_id]):
         steps = read_steps(column, content)
         texts += [words_of(content, steps), *(f"{call.searched} {call.result}" for call in calls_of(steps))]
+        texts += (picture.name for picture in read_pictures(pictures))
     files = connection.execute("SELECT name || ' ' || text FROM attachments WHERE message = ?", [message_id])
     return " ".join([*texts, *(text for (text,) in files)])
 

@@ -9,13 +9,14 @@ import logging
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum
 from typing import Any, Literal, NamedTuple
 
 import msgspec
 
 from draftlight import InvalidError, validated
+from draftlight_app.store.pictures import AttachedPicture, with_pictures
 
 OPEN = sys.maxsize
 """The end of a stretch that is still being written."""
@@ -54,6 +55,8 @@ class Call:
     result: str = ""
     cut: bool = False
     """The result is only the start of what the server answered."""
+    pictures: tuple[AttachedPicture, ...] = ()
+    """Of the result."""
 
     @property
     def answer(self) -> str:
@@ -123,11 +126,14 @@ def step_messages(content: str, thought: str, steps: Sequence[Step]) -> Iterator
         said = {"role": "assistant", "content": _joined(_words(content, _parts(before, step))), "tool_calls": calls}
         more = {"reasoning_content": thought[before.thought_end : step.thought_end], "token_ids": list(step.token_ids)}
         yield said | {name: value for name, value in more.items() if value}
-        yield from ({"role": "tool", "tool_call_id": call.id, "content": call.answer} for call in step.calls)
+        for call in step.calls:
+            yield {"role": "tool", "tool_call_id": call.id, "content": with_pictures(call.answer, call.pictures)}
 
 
 def steps_to_json(steps: Sequence[Step]) -> list[dict[str, Any]]:
-    written = msgspec.to_builtins([replace(step, token_ids=()) for step in steps])
+    written = msgspec.to_builtins([asdict(replace(step, token_ids=())) for step in steps])
+    for call in (call for step in written for call in step["calls"] if not call["pictures"]):
+        del call["pictures"]
     return [{name: value for name, value in step.items() if name != "token_ids"} for step in written]
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from draftlight_app.store import rows
+from draftlight_app.store.pictures import pictures_column, read_pictures
 from draftlight_app.store.records import Attachment, Unsent
 
 
@@ -23,7 +24,7 @@ def read(
     for row in connection.execute("SELECT * FROM unsent WHERE chat = ? ORDER BY id", [chat_id]).fetchall():
         if wanted(row["writer"]):
             files = tuple(_file(*fields) for fields in rows.json_or(row["attachments"], []))
-            typed[row["message"]] += Unsent(row["text"], files)
+            typed[row["message"]] += Unsent(row["text"], files, read_pictures(row["pictures"]))
             sources[row["id"]] = row["message"]
     return dict(typed), sources
 
@@ -50,7 +51,7 @@ def write(
     if unsent != Unsent():
         files = json.dumps([dataclasses.astuple(file) for file in unsent.attachments], ensure_ascii=False)
         connection.execute(
-            """INSERT INTO unsent SELECT NULL, ?1, ?2, ?3, ?4, ?5
+            """INSERT INTO unsent SELECT NULL, ?1, ?2, ?3, ?4, ?5, ?6
             WHERE (?1 = 0 OR ?1 IN (SELECT id FROM chats)) AND (?2 <= 0 OR ?2 IN (SELECT id FROM messages))""",
-            [chat_id, message_id, writer, unsent.text, files],
+            [chat_id, message_id, writer, unsent.text, files, pictures_column(unsent.pictures)],
         )

@@ -25,6 +25,16 @@ _WINGDINGS = {
 }
 
 
+class ScanError(DraftlightError):
+    """A PDF has no text on any of its `pages`."""
+
+    pages = 0
+
+
+def page_without_text(number: int) -> str:
+    return f"[Page {number} has no text]"
+
+
 def shifted(text: str, raised: bool) -> str:
     """10⁶ and H₂O. What Unicode cannot raise or lower is written as 2^(n+1) or v_(max)."""
     if not (inner := text.strip()) or inner in _SAME_ON_THE_LINE:
@@ -68,10 +78,12 @@ def joined_pages(parts: Iterable[PdfPart], name: str) -> Paged:
         left_out.update(lost)
     texts = [by_number[number] for number in sorted(by_number)]
     if not any(map(str.isalnum, whole := "".join(texts))):
-        raise DraftlightError(f"{name} has no text; it is probably a scan. Run text recognition (OCR) on it first.")
+        scan = ScanError(f"{name} has no text; it is probably a scan. Run text recognition (OCR) on it first.")
+        scan.pages = len(texts)
+        raise scan
     left_out["pages without text, such as scans"] = texts.count("")
     left_out["letters that their font does not name, shown as \ufffd"] = whole.count("\ufffd")
-    pages = [text.strip("\n") or f"[Page {number} has no text]" for number, text in enumerate(texts, 1)]
+    pages = [text.strip("\n") or page_without_text(number) for number, text in enumerate(texts, 1)]
     starts = itertools.accumulate((len(page) + 2 for page in pages[:-1]), initial=0)
     return with_left_out("\n\n".join(pages), name, left_out), tuple(starts)
 

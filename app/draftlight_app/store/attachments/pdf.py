@@ -4,7 +4,7 @@ import io
 import itertools
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from functools import cache
 from typing import Any
@@ -19,6 +19,8 @@ from draftlight_app.store.attachments.pdf_layout import Piece, lay_out
 
 _PUSH_BUTTON, _PASSWORD = 1 << 16, 1 << 13  # Bits of a field's /Ff.
 _SAMPLE_STEP = 25
+_DRAWN_PIXELS, _LONGEST_SIDE = 2_800_000, 8000
+"""An A4 page at 170 dots an inch. A page's size in points says little: scanners often write a point for each pixel."""
 _PASSAGES = {"/StrikeOut": "Struck out", "/Highlight": "Highlighted"}
 
 
@@ -39,6 +41,20 @@ def read(data: bytes, name: str, part: int = 0, parts: int = 1) -> PdfPart:
             texts[number] = _page_text(page, None if plain else annotated()[number], left_out)
             check_length(total := total + len(texts[number]), name)
     return texts, left_out
+
+
+def draw(data: bytes, name: str, numbers: Sequence[int]) -> list[bytes]:
+    """These pages, from 1, as JPEG files."""
+    drawn = []
+    with closing(_open(data, name)) as document:
+        document.init_forms()
+        for number in numbers:
+            with closing(document[number - 1]) as page:
+                width, height = page.get_size()
+                scale = min((_DRAWN_PIXELS / (width * height)) ** 0.5, _LONGEST_SIDE / max(width, height))
+                page.render(scale).to_pil().convert("RGB").save(file := io.BytesIO(), "JPEG", quality=92)
+                drawn.append(file.getvalue())
+    return drawn
 
 
 def _refuse_early(document: Any, name: str) -> None:

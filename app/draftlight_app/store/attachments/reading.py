@@ -70,15 +70,15 @@ def _called(name: str) -> str | None:
 def _in_children(data: bytes, name: str) -> Paged:
     """A long PDF's pages are shared among several."""
     if not _is_pdf(data) or len(data) < _SHARED_BYTES:
-        return cast(Paged, _in_a_child("read_document", data, name))
+        return cast(Paged, in_a_child("read_document", data, name))
     count = min(psutil.cpu_count(logical=False) or 1, _MOST_CHILDREN)
     with ThreadPoolExecutor(count) as pool:
-        parts = list(pool.map(lambda part: _in_a_child("read_pdf_part", data, name, part, count), range(count)))
+        parts = list(pool.map(lambda part: in_a_child("read_pdf_part", data, name, part, count), range(count)))
     text, pages = joined_pages(parts, name)
     return whole_characters(text), pages
 
 
-def _in_a_child(function: str, data: bytes, name: str, *more: int) -> Any:
+def in_a_child(function: str, data: bytes, name: str, *more: int) -> Any:
     """The readers are native code, which a broken file can crash, or keep busy for ever."""
     try:
         with closing(Remote(__name__)) as child:
@@ -103,6 +103,13 @@ def read_pdf_part(data: bytes, name: str, part: int, parts: int) -> PdfPart:
 
     with _explained(name):
         return pdf.read(data, name, part, parts)
+
+
+def draw_pdf_pages(data: bytes, name: str, *numbers: int) -> list[bytes]:
+    from draftlight_app.store.attachments import pdf
+
+    with _explained(name):
+        return pdf.draw(data, name, numbers)
 
 
 @contextmanager

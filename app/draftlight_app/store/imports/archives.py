@@ -6,11 +6,14 @@ import zipfile
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path, PurePosixPath
 from typing import NamedTuple
 
 from draftlight import DraftlightError
+from draftlight.internal import MAX_PICTURE_BYTES
 from draftlight_app.store.files import open_zip, unpack_member
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import within
 
 MAX_BYTES = 256 * 2**20
@@ -32,8 +35,8 @@ class _Member(NamedTuple):
     info: zipfile.ZipInfo
 
 
-def chat_files(path: Path, left_out: Counter[str]) -> Iterator[tuple[str, bytes]]:
-    """The place and content of each, in the order of their names."""
+def chat_files(path: Path, left_out: Counter[str], album: Album) -> Iterator[tuple[str, bytes]]:
+    """The place and content of each, in the order of their names. Until the last, `album` can read the others."""
     with ExitStack() as opened:
         members = _members(opened.enter_context(open_zip(path, "It")), "")
         inner = _named(members, r"(?i)conversations.*\.zip")
@@ -54,10 +57,18 @@ def chat_files(path: Path, left_out: Counter[str]) -> Iterator[tuple[str, bytes]
             limits = f"{MAX_BYTES // 2**20} MiB for one file and {MAX_UNPACKED // 2**20:,} MiB for all"
             raise DraftlightError(f"Unpacked, its chats are larger than the limit of {limits}.")
         left_out.update(kind for pattern, kind in _NOT_CHATS.items() for _ in _named(members, pattern))
+        for member in members:
+            album.offer(PurePosixPath(member.place).name, partial(_picture, member))
         for place, archive, info in sorted(chats, key=lambda member: member.place):
             with within(place):
                 data = unpack_member(archive, info, "It")
             yield place, data
+
+
+def _picture(member: _Member) -> bytes:
+    if member.info.file_size > MAX_PICTURE_BYTES:
+        raise DraftlightError(f"{member.place} is too large for a picture.")
+    return unpack_member(member.archive, member.info, member.place)
 
 
 def _members(archive: zipfile.ZipFile, prefix: str) -> list[_Member]:

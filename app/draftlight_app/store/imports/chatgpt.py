@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from draftlight import validated
 from draftlight_app.store.imports import openai
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import (
     CITATIONS,
     NOT_TEXT,
@@ -18,6 +19,7 @@ from draftlight_app.store.imports.incoming import (
     tool_call,
     within,
 )
+from draftlight_app.store.pictures import AttachedPicture
 from draftlight_app.store.records import Message, Status
 
 _TEXTS = ("user_profile", "user_instructions", "title", "url", "text", "result", "output_str")
@@ -43,8 +45,8 @@ class _Node(Struct):
     message: _Said | None = None
 
 
-def read_chat(fields: Fields) -> Incoming:
-    incoming = openai.read_head(fields)
+def read_chat(fields: Fields, album: Album) -> Incoming:
+    incoming = openai.read_head(fields, album)
     incoming.describe(pinned=bool(fields.rest.get("is_starred") or fields.rest.get("pinned_time")))
     nodes = {}
     for key, item in fields.take("mapping", Json, Json()).items():
@@ -70,18 +72,31 @@ def read_chat(fields: Fields) -> Incoming:
     return incoming
 
 
+def _named(part: Any, files: list[Json]) -> Any:
+    """A picture's part only points to it. Its name is among the message's files."""
+    if not isinstance(part, dict):
+        return part
+    file_id = str(part.get("asset_pointer")).rpartition("/")[2]
+    return part | next(({"name": file.get("name")} for file in files if file.get("id") == file_id), {})
+
+
 def _message(incoming: Incoming, said: _Said, parent: int | None) -> Message | None:
     """None for a node that says nothing."""
     content, metadata, role = Fields(said.content or {}), Fields(said.metadata or {}), said.author.role
     kind = content.take("content_type", str, "text")
     parts = content.take("parts", list[str | Json | None], list[Any]())
-    text = openai.read_content(incoming, [p for p in (*parts, *(content.find(str, name) for name in _TEXTS)) if p])[0]
+    files = metadata.find(list[Json], "attachments") or []
+    parts = [*(_named(part, files) for part in parts), *(content.find(str, name) for name in _TEXTS)]
+    pictures: list[AttachedPicture] = []
+    takes_pictures = role not in ("system", "assistant")
+    text = openai.read_content(incoming, list(filter(None, parts)), pictures if takes_pictures else None)[0]
     steps = map(Fields, content.take("thoughts", list, list[Any]()))
     thought = "\n\n".join(step.find(str, "content", "summary") or "" for step in steps)
     if kind != "reasoning_recap":  # "Thought for 5 seconds"
         content.report(incoming, frozenset({"language", "source_analysis_msg_id", "domain", "tether_id", "name"}))
-    for file in metadata.find(list[Json], "attachments") or ():  # Pictures are among the parts too.
-        incoming.left_out[NOT_TEXT] += not (str(file.get("mime_type")).startswith("image/") and len(parts) > 1)
+    has_pointers = any(isinstance(part, dict) for part in parts)
+    for file in files:  # Pictures are among the parts too.
+        incoming.left_out[NOT_TEXT] += not (str(file.get("mime_type")).startswith("image/") and has_pointers)
     incoming.left_out[CITATIONS] += len(metadata.find(list, "citations") or ())
     for reference in map(Fields, metadata.find(list[Json], "content_references") or ()):
         # A citation stands in the text as a code between private characters; `alt` is its link in Markdown.
@@ -91,7 +106,7 @@ def _message(incoming: Incoming, said: _Said, parent: int | None) -> Message | N
     if kind == "user_editable_context":
         incoming.instruct(text)
         return None
-    if not (text or thought or (role == "user" and any(parts))):
+    if not (text or thought or pictures or (role == "user" and any(parts))):
         return None
     extra: Json = {}
     if role == "assistant" and text and said.recipient not in (None, "all"):
@@ -103,6 +118,7 @@ def _message(incoming: Incoming, said: _Said, parent: int | None) -> Message | N
         role=role,
         content=text,
         thought=thought,
+        pictures=tuple(pictures),
         status=_ENDINGS.get(str((metadata.find(Json, "finish_details") or {}).get("type")), Status.DONE),
         model=(role == "assistant" and metadata.find(str, "model_slug")) or "",
         created=to_seconds(said.create_time) or 0.0,

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from draftlight import validated
 from draftlight_app.store.imports import openai
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import (
     CITATIONS,
     NOT_TEXT,
@@ -37,8 +38,8 @@ class _Said(Struct):
     created_at: Any = None
 
 
-def read_chat(fields: Fields) -> Incoming:
-    incoming = openai.read_head(fields)
+def read_chat(fields: Fields, album: Album) -> Incoming:
+    incoming = openai.read_head(fields, album)
     incoming.describe(pinned=bool(fields.rest.get("is_starred")))
     messages: dict[str, _Said] = {}
     parents: dict[str, str | None] = {}

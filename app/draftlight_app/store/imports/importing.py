@@ -11,15 +11,19 @@ import time
 import zipfile
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import BinaryIO
 
 from draftlight import DraftlightError, validated
+from draftlight.internal import PictureError
 from draftlight_app.store import folders, rows, unsent
 from draftlight_app.store.chats import Store
-from draftlight_app.store.exporting import FORMAT, OPENING, VERSION
+from draftlight_app.store.exporting import FORMAT, OPENING, PICTURES, VERSION
 from draftlight_app.store.files import read_file
 from draftlight_app.store.imports import chatgpt, claude, lm_studio, open_webui, openai, own
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.archives import MAX_BYTES, chat_files
 from draftlight_app.store.imports.incoming import Fields, Incoming, within
 from draftlight_app.store.records import NEXT, Chat, Message, StoreError
@@ -60,11 +64,12 @@ class Imported:
 def import_chats(store: Store, path: str | os.PathLike[str], encoding: str | None = None) -> Imported:
     """Never replaces a chat, and never adds one twice: so a repeat completes an import that was cut short."""
     file, result = Path(path), Imported()
+    album = Album(store.pictures, file)
     try:
         try:
-            chats = _read_chats(_exported_lines(file, result))
+            chats = _read_chats(_exported_lines(file, result, album), album)
         except (ValueError, OSError, RecursionError):  # Not laid out as an export is, so read it as any other JSON.
-            chats = _read_chats(_found(file, encoding, result))
+            chats = _read_chats(_found(file, encoding, result, album), album)
     except DraftlightError as error:
         raise DraftlightError(f"Cannot import {file.name}. {error}") from None
     for chat in chats:
@@ -82,34 +87,52 @@ def import_chats(store: Store, path: str | os.PathLike[str], encoding: str | Non
     return dataclasses.replace(result, chat_ids=tuple(reversed(added)), skipped=len(chats) - len(added))
 
 
-def _exported_lines(path: Path, result: Imported) -> Iterator[object]:
+def _exported_lines(path: Path, result: Imported, album: Album) -> Iterator[object]:
     if not path.is_file():  # A pipe cannot be read a second time.
         raise ValueError
     with path.open("rb") as file:
         if file.readline(200).strip() != OPENING.encode():
             raise ValueError
-        while not (line := file.readline(MAX_BYTES).strip()).startswith(b"]"):
-            yield json.loads(line.removesuffix(b","))
-        yield from _chats_in(json.loads(OPENING.encode() + line + file.read(MAX_BYTES)), result)
+        first, chats = file.tell(), 0
+        while (line := _line(file)) and not line.startswith(b"]"):
+            chats += 1
+        if line == PICTURES.encode():  # They follow the chats that name them.
+            while not (line := _line(file)).startswith(b"]"):
+                _take_pictures(album, [json.loads(line.removesuffix(b","))])
+        rest = json.loads(OPENING.encode() + line + file.read(MAX_BYTES))
+        others = _chats_in(rest, result, album)
+        file.seek(first)
+        yield from (json.loads(_line(file).removesuffix(b",")) for _ in range(chats))
+        yield from others
 
 
-def _found(path: Path, encoding: str | None, result: Imported) -> Iterator[object]:
+def _line(file: BinaryIO) -> bytes:
+    return file.readline(MAX_BYTES).strip()
+
+
+def _take_pictures(album: Album, urls: list[object]) -> None:
+    for url in urls:
+        with suppress(PictureError):  # The message that names it reports it.
+            album.take(str(url), "")
+
+
+def _found(path: Path, encoding: str | None, result: Imported, album: Album) -> Iterator[object]:
     def chats_in(data: bytes) -> list[object]:
         text, used = decode_text(data, "It", encoding)
         if used and not result.encoding:
             result.encoding, result.sample = used, special_letters(text)
-        return _parse(text, result)
+        return _parse(text, result, album)
 
     if path.suffix.lower() != ".zip" and not (path.is_file() and zipfile.is_zipfile(path)):
         yield from chats_in(read_file(path, MAX_BYTES, "an import"))
         return
-    for place, data in chat_files(path, result.left_out):
+    for place, data in chat_files(path, result.left_out, album):
         with within(place):
             chats = chats_in(data)
         yield from chats
 
 
-def _parse(text: str, result: Imported) -> list[object]:
+def _parse(text: str, result: Imported, album: Album) -> list[object]:
     decoder, documents, place = json.JSONDecoder(strict=False), [], 0
     try:
         while (space := _SPACE.match(text, place)) and space.end() < len(text):
@@ -125,10 +148,13 @@ def _parse(text: str, result: Imported) -> list[object]:
         raise DraftlightError("It is empty.")
     if all(map(_is_message, documents)):
         return [documents]
-    return [chat for document in documents for chat in _chats_in(document, result)]
+    return [chat for document in documents for chat in _chats_in(document, result, album)]
 
 
-def _chats_in(document: object, result: Imported) -> list[object]:
+def _chats_in(document: object, result: Imported, album: Album) -> list[object]:
+    match document:
+        case {"format": str(name), "pictures": list(urls)} if name == FORMAT:
+            _take_pictures(album, urls)
     match document:
         case {"format": str(name), "version": int(version)} if name == FORMAT and version > VERSION:
             raise DraftlightError(f"It was exported by a newer Draftlight (format {version}). Update Draftlight.")
@@ -146,16 +172,16 @@ def _is_message(data: object) -> bool:
     return isinstance(data, dict) and "messages" not in data and ("role" in data or "content" in data)
 
 
-def _read_chats(found: Iterable[object]) -> list[Incoming]:
+def _read_chats(found: Iterable[object], album: Album) -> list[Incoming]:
     chats, seen, now = [], Counter[str](), time.time()
     for number, data in enumerate(found, 1):
         try:
-            incoming = _read_chat(data)
+            incoming = _read_chat(data, album)
         except DraftlightError as error:
             raise DraftlightError(f"Chat {number}: {error} Nothing was imported.") from None
         chat = incoming.chat
         if not chat.uid:
-            first = next((message.content for message in incoming.tree if message.role == "user"), "")
+            first = next((one.content or one.heading for one in incoming.tree if one.role == "user"), "")
             title = " ".join(chat.title.replace("\0", "").split()) or rows.title_from(first) or "Imported chat"
             seen[digest := _digest(chat.created, _fingerprint(chat, incoming.tree))] += 1
             incoming.describe(title=title, uid=_digest(digest, seen[digest]))
@@ -167,20 +193,20 @@ def _read_chats(found: Iterable[object]) -> list[Incoming]:
     return chats
 
 
-def _read_chat(data: object) -> Incoming:
+def _read_chat(data: object, album: Album) -> Incoming:
     fields = Fields({"messages": data} if isinstance(data, list) else data)
     match fields.rest:
         case {"tree": _}:
-            return own.read_chat(fields)
+            return own.read_chat(fields, album)
         case {"mapping": _}:
-            return chatgpt.read_chat(fields)
+            return chatgpt.read_chat(fields, album)
         case {"chat_messages": _}:
-            return claude.read_chat(fields)
+            return claude.read_chat(fields, album)
         case {"messages": [{"versions": _}, *_]} | {"messages": [], "clientInput": _}:
-            return lm_studio.read_chat(fields)
+            return lm_studio.read_chat(fields, album)
         case {"chat": dict()} | {"history": {"messages": dict()}} | {"params": dict(), "messages": list()}:
-            return open_webui.read_chat(fields)
-    return openai.read_chat(fields)
+            return open_webui.read_chat(fields, album)
+    return openai.read_chat(fields, album)
 
 
 def _insert_all(connection: sqlite3.Connection, chats: list[Incoming]) -> list[int]:
@@ -208,7 +234,10 @@ def _insert(connection: sqlite3.Connection, incoming: Incoming) -> int | None:
 
 def _fingerprint(chat: Chat, tree: list[Message]) -> object:
     numbers: dict[int | None, int] = {message.id: number for number, message in enumerate(tree)}
-    said = [(numbers.get(m.parent_id), m.role, m.content, m.thought, m.attachments, m.extra, *m.steps) for m in tree]
+    said = [
+        (numbers.get(m.parent_id), m.role, m.content, m.thought, m.attachments, m.extra, *m.steps, *m.pictures)
+        for m in tree
+    ]
     return chat.title, chat.system_prompt, said
 
 

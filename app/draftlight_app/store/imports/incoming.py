@@ -9,12 +9,16 @@ from datetime import datetime
 from typing import Any, TypeVar
 
 from draftlight import DraftlightError, InvalidError, Settings, validated
-from draftlight_app.store.records import Chat, Message, Unsent
+from draftlight.internal import MAX_PICTURES_A_MESSAGE, PictureError
+from draftlight_app.store.imports.album import Album
+from draftlight_app.store.records import Chat, Message, Pictures, Unsent
 from draftlight_app.store.rows import LATEST
 
 T = TypeVar("T")
 Json = dict[str, Any]
 NOT_TEXT = "pictures or other parts that are not text"
+UNFIT = "pictures that are damaged, too large or of another format"
+TOO_MANY = f"pictures past the first {MAX_PICTURES_A_MESSAGE} of a message"
 CITATIONS = "citations"
 
 
@@ -22,6 +26,7 @@ CITATIONS = "citations"
 class Incoming:
     """Its messages are numbered from 1. A date of 0 is unknown."""
 
+    album: Album
     chat: Chat = field(default_factory=Chat)
     tree: list[Message] = field(default_factory=list)
     traces: dict[int, bytes] = field(default_factory=dict)
@@ -34,14 +39,33 @@ class Incoming:
     def describe(self, **fields: Any) -> None:
         self.chat = dataclasses.replace(self.chat, **fields)
 
+    def picture(self, source: object, name: object = "") -> Pictures:
+        """As `Album.take` finds it; or else none, which is reported."""
+        try:
+            found = self.album.take(source, str(name or "")) if isinstance(source, str) else None
+        except PictureError:
+            self.left_out[UNFIT] += 1
+            return ()
+        self.left_out[NOT_TEXT] += found is None
+        return (found,) if found else ()
+
+    def fitting(self, message: Message) -> Message:
+        """With only the pictures that a model could be given."""
+        most = MAX_PICTURES_A_MESSAGE if message.role in ("user", "tool") else 0
+        if len(message.pictures) <= most:
+            return message
+        self.left_out[TOO_MANY if most else NOT_TEXT] += len(message.pictures) - most
+        return dataclasses.replace(message, pictures=message.pictures[:most])
+
     def add(self, parent: int | None, message: Message) -> int:
+        message = self.fitting(message)
         self.tree.append(dataclasses.replace(message, id=len(self.tree) + 1, parent_id=parent))
         return len(self.tree)
 
     def say(self, parent: int | None, message: Message) -> int | None:
         """As `add`, but a system message that opens the chat joins its system prompt."""
         if parent is None and message.role == "system" and not message.attachments:
-            self.instruct(message.content)
+            self.instruct(self.fitting(message).content)
             return None
         return self.add(parent, message)
 

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal
 from msgspec import Meta, Struct
 
 from draftlight_app.store.imports import openai
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import CITATIONS, NOT_TEXT, Fields, Incoming, Json, tool_call
 from draftlight_app.store.records import NEXT, Message, Status, Unsent
 
@@ -61,8 +62,8 @@ class _Config(Struct):
     fields: list[_Setting] = []
 
 
-def read_chat(fields: Fields) -> Incoming:
-    incoming = openai.read_head(fields)
+def read_chat(fields: Fields, album: Album) -> Incoming:
+    incoming = openai.read_head(fields, album)
     incoming.describe(updated=max(fields.find_date(f"{role}LastMessagedAt") for role in ("user", "assistant")))
     incoming.unsent[NEXT] = Unsent(fields.take("clientInput", str, ""))
     for setting in fields.take("perChatPredictionConfig", _Config, _Config()).fields:
@@ -115,7 +116,8 @@ def _messages(incoming: Incoming, version: _Version) -> Iterator[Message]:
                     yield Message(role="tool", content=result, extra={"name": name, "tool_call_id": call_id})
                     message, answered = blank, True
                 case _ if not _texts([part]):
-                    incoming.left_out[NOT_TEXT] += 1
+                    pictures = message.pictures + openai.read_picture(incoming, part)
+                    message = dataclasses.replace(message, pictures=pictures)
     if message != blank or not answered:
         yield message
 

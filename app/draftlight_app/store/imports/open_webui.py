@@ -8,8 +8,10 @@ from typing import Any
 
 from draftlight import validated
 from draftlight_app.store.imports import openai
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import CITATIONS, NOT_TEXT, Fields, Incoming, Json, parents_first, within
 from draftlight_app.store.imports.steps import Steps
+from draftlight_app.store.pictures import AttachedPicture
 from draftlight_app.store.records import Status
 
 _BOOKKEEPING = openai.BOOKKEEPING | {
@@ -27,9 +29,9 @@ _INTERPRETER = "code_interpreter"
 _Content: Any = str | list[str | Json]
 
 
-def read_chat(record: Fields) -> Incoming:
+def read_chat(record: Fields, album: Album) -> Incoming:
     fields = Fields(record.take("chat", Json, {}) | record.rest)
-    incoming = openai.read_head(fields)
+    incoming = openai.read_head(fields, album)
     parameters = Fields(fields.take("options", Json, {}) | fields.take("params", Json, {}))
     incoming.instruct(parameters.take("system", str, ""))
     for name, value in parameters.rest.items():
@@ -54,7 +56,7 @@ def read_chat(record: Fields) -> Incoming:
 
 
 def _id(file: object) -> str:
-    return str(file.get("id") if isinstance(file, dict) else file)
+    return str(file.get("id") or file.get("url") if isinstance(file, dict) else file)
 
 
 def _steps(incoming: Incoming, fields: Fields) -> Steps:
@@ -82,8 +84,8 @@ def _steps(incoming: Incoming, fields: Fields) -> Steps:
 
 
 def _read_output(incoming: Incoming, output: list[Fields], steps: Steps) -> None:
-    def text(step: Fields, *names: str) -> str:
-        return openai.read_content(incoming, step.find(_Content, *names) or "")[0]
+    def text(step: Fields, *names: str, pictures: list[AttachedPicture] | None = None) -> str:
+        return openai.read_content(incoming, step.find(_Content, *names) or "", pictures)[0]
 
     for step in output:
         match step.take("type", str, ""), step.rest:
@@ -95,7 +97,8 @@ def _read_output(incoming: Incoming, output: list[Fields], steps: Steps) -> None
             case "function_call", call:
                 steps.call(call.get("call_id"), call.get("name"), call.get("arguments"))
             case "function_call_output", result:
-                steps.result(result.get("call_id"), text(step, "output"))
+                shown: list[AttachedPicture] = []
+                steps.result(result.get("call_id"), text(step, "output", pictures=shown), tuple(shown))
             case "open_webui:code_interpreter", run:
                 steps.call(run.get("id"), _INTERPRETER, {"code": run.get("code")})
                 steps.result(run.get("id"), _as_text(run.get("output") or ""))

@@ -4,8 +4,10 @@ import re
 from typing import Any
 
 from draftlight import DraftlightError, InvalidError, validated
+from draftlight_app.store.imports.album import Album
 from draftlight_app.store.imports.incoming import CITATIONS, NOT_TEXT, Fields, Incoming, Json, tool_call, within
-from draftlight_app.store.records import Attachment, Message
+from draftlight_app.store.pictures import AttachedPicture
+from draftlight_app.store.records import Attachment, Message, Pictures
 
 _ROLES = {
     **{role: role for role in ("system", "user", "assistant", "tool")},
@@ -21,12 +23,12 @@ BOOKKEEPING = frozenset({"id", "user_id", "object", "type", "status", "stream", 
 """Fields that say nothing of the chat itself."""
 
 
-def read_chat(fields: Fields) -> Incoming:
+def read_chat(fields: Fields, album: Album) -> Incoming:
     if "messages" not in fields.rest:
         raise DraftlightError(
             'It has no "messages" list, and is no chat of Draftlight, ChatGPT, Claude, LM Studio or Open WebUI.'
         )
-    incoming = read_head(fields)
+    incoming = read_head(fields, album)
     read_list(incoming, fields.take("messages", list, []), fields.find(str, "model") or "")
     if not incoming.tree and not incoming.chat.system_prompt and not incoming.chat.title:
         raise DraftlightError('Its "messages" list is empty.')
@@ -34,9 +36,9 @@ def read_chat(fields: Fields) -> Incoming:
     return incoming
 
 
-def read_head(fields: Fields) -> Incoming:
+def read_head(fields: Fields, album: Album) -> Incoming:
     """All but the messages."""
-    incoming = Incoming()
+    incoming = Incoming(album)
     incoming.describe(
         title=fields.take("title", str, "") or fields.find(str, "name") or "",
         pinned=fields.take("pinned", bool, False),
@@ -72,26 +74,33 @@ def read_message(incoming: Incoming, fields: Fields, has_content: bool = True, m
         extra["tool_calls"] = extra.get("tool_calls", []) + calls
     if not has_content and "tool_calls" not in extra:
         raise InvalidError('"content"', "must be text, but it is missing.")
-    content, thought = read_content(incoming, fields.take("content", str | list[str | Json], ""))
+    pictures: list[AttachedPicture] = []
+    content, thought = read_content(incoming, fields.take("content", str | list[str | Json], ""), pictures)
     thought = fields.take("thought", str, "") or fields.take("reasoning_content", str, "") or thought
     if role == "assistant" and not thought and (opening := _THOUGHT.match(content)):
         content, thought = content[opening.end() :], opening[1].strip()
-    incoming.left_out[NOT_TEXT] += len(fields.find(list, "images") or ())
-    files = [_file(file) for name in ("attachments", "files") for file in fields.find(list, name) or ()]
-    incoming.left_out[NOT_TEXT] += files.count(None)
+    files = []
+    for item in (item for name in ("images", "attachments", "files") for item in fields.find(list, name) or ()):
+        if file := _file(item):
+            files.append(file)
+        else:
+            pictures += read_picture(incoming, item)
     return Message(
         role=role,
         content=content or fields.find(str, "refusal") or "",
         thought=thought or fields.find(str, "reasoning", "thinking") or "",
-        attachments=tuple(filter(None, files)),
+        attachments=tuple(files),
+        pictures=tuple(pictures),
         model=fields.find(str, "model") or (model if role == "assistant" else ""),
         created=fields.find_date("created", "created_at", "createdAt", "timestamp"),
         extra=extra,
     )
 
 
-def read_content(incoming: Incoming, content: str | list[str | Json]) -> tuple[str, str]:
-    """Its text, and its thought."""
+def read_content(
+    incoming: Incoming, content: str | list[str | Json], pictures: list[AttachedPicture] | None = None
+) -> tuple[str, str]:
+    """Its text, and its thought. Its pictures are added to `pictures`, or else reported as left out."""
     texts, thoughts = [], []
     for part in [content] if isinstance(content, str) else content:
         match part:
@@ -99,6 +108,8 @@ def read_content(incoming: Incoming, content: str | list[str | Json]) -> tuple[s
                 texts.append(text)
             case {"thinking": str(text)}:
                 thoughts.append(text)
+            case _ if pictures is not None:
+                pictures += read_picture(incoming, part)
             case _:
                 incoming.left_out[NOT_TEXT] += 1
         match part:
@@ -107,9 +118,25 @@ def read_content(incoming: Incoming, content: str | list[str | Json]) -> tuple[s
     return "\n".join(texts), "\n\n".join(thoughts)
 
 
+def read_picture(incoming: Incoming, part: object) -> Pictures:
+    """As OpenAI, Anthropic, Open WebUI, ChatGPT, LM Studio or Ollama write one. Anything else is reported."""
+    match part:
+        case (
+            {"image_url": {"url": str(source)} | str(source)}
+            | {"type": "image", "source": {"data": str(source)}}
+            | {"type": "image", "url": str(source)}
+            | {"content_type": "image_asset_pointer", "asset_pointer": str(source)}
+            | {"fileType": "image", "fileIdentifier": str(source)}
+        ):
+            return incoming.picture(source, Fields(part).find(str, "name", "fileIdentifier"))
+    return incoming.picture(part)
+
+
 def _file(file: object) -> Attachment | None:
     """None unless the export holds its text."""
     match file:
+        case {"type": "image", "url": str()}:
+            return None
         case {"text": str(text)} | {"content": str(text)} | {"file": {"data": {"content": str(text)}}} if text:
             return Attachment(str(validated(file, Json).get("name") or "file"), text)
     return None

@@ -10,9 +10,10 @@ from draftlight_app.store import folders
 from draftlight_app.store.coverage import Coverage
 from draftlight_app.store.exporting import branch_json
 from draftlight_app.store.imports import openai
-from draftlight_app.store.imports.incoming import Fields, Incoming, within
+from draftlight_app.store.imports.album import Album
+from draftlight_app.store.imports.incoming import UNFIT, Fields, Incoming, within
 from draftlight_app.store.packing import Packer
-from draftlight_app.store.records import NEXT, Attachment, Message, Status, Unsent, prompt_message
+from draftlight_app.store.records import NEXT, Attachment, Message, Pictures, Status, Unsent, prompt_message
 from draftlight_app.store.steps import steps_from_json
 
 
@@ -24,14 +25,18 @@ class _Node(Struct):
     status: Status = Status.DONE
     error: str = ""
     attachments: tuple[Attachment, ...] = ()
+    pictures: Pictures = ()
     coverage: Coverage | None = None
     steps: Any = None
     trace: Any = None
     unsent: Unsent | None = None
 
 
-def read_chat(fields: Fields) -> Incoming:
-    incoming = openai.read_head(fields)
+def read_chat(fields: Fields, album: Album) -> Incoming:
+    incoming = openai.read_head(fields, album)
+    items: list[Any] | None = fields.take("messages", list, None)
+    if any(isinstance(item, dict) and isinstance(item.get("content"), list) for item in items or ()):
+        openai.read_list(Incoming(album), items or [])  # A chat that was cut out of its export has only these pictures.
     settings = fields.rest.get("settings")
     incoming.describe(
         uid=fields.take("id", str, ""), settings=None if settings is None else settings_from_json(settings)
@@ -39,23 +44,25 @@ def read_chat(fields: Fields) -> Incoming:
     incoming.describe(servers=fields.take("servers", tuple[str, ...], ()))
     if folder := fields.take("folder", str, ""):
         incoming.describe(folder=folders.checked(folder))
-    incoming.unsent[NEXT] = fields.take("unsent", Unsent, Unsent())
+    incoming.unsent[NEXT] = _completed(incoming, fields.take("unsent", Unsent, Unsent()))
     _check_choices(incoming.unsent[NEXT])
     numbers: dict[int | None, int | None] = {None: None}
+    named = []  # The tree, with those pictures too that the export had lost.
     for number, item in enumerate(fields.take("tree", list, list[Any]()), 1):
         with within(f"Entry {number} of its tree"):
-            _read_node(incoming, item, numbers)
-    if (items := fields.take("messages", list, None)) not in (None, branch_json(incoming.chat, incoming.tree)):
-        edited = Incoming(left_out=incoming.left_out)
+            named.append(_read_node(incoming, item, numbers))
+    if items not in (None, branch_json(incoming.chat, incoming.tree), branch_json(incoming.chat, named)):
+        edited = Incoming(album, left_out=incoming.left_out)
         openai.read_list(edited, items or [])
         _overlay(incoming, edited)
     return incoming
 
 
-def _read_node(incoming: Incoming, item: Any, numbers: dict[int | None, int | None]) -> None:
+def _read_node(incoming: Incoming, item: Any, numbers: dict[int | None, int | None]) -> Message:
+    """Returns its message, as the export names its pictures."""
     fields = Fields(item)
     node = validated(fields.rest, _Node)
-    for name in ("attachments", "coverage", "steps"):
+    for name in ("attachments", "pictures", "coverage", "steps"):
         fields.rest.pop(name, None)
     _check_choices(node)
     _check_choices(node.unsent)
@@ -73,17 +80,31 @@ def _read_node(incoming: Incoming, item: Any, numbers: dict[int | None, int | No
     )
     steps = () if node.steps is None else steps_from_json(node.steps, message.content)
     message = dataclasses.replace(message, coverage=node.coverage, steps=steps)
-    numbers[own_id] = number = incoming.add(numbers[node.parent], message)
+    message = dataclasses.replace(message, pictures=node.pictures or message.pictures)
+    found = message.mapping_pictures(lambda pictures: _found(incoming, pictures))
+    numbers[own_id] = number = incoming.add(numbers[node.parent], found)
     if node.unsent is not None:
-        incoming.unsent[number] = node.unsent
+        incoming.unsent[number] = _completed(incoming, node.unsent)
     if node.trace is not None:
         if (trace := trace_from_json(node.trace)).text == message.content:
             parent = numbers[node.parent]
-            if not parent or incoming.tree[parent - 1].content != trace.prompt:
+            if not parent or incoming.tree[parent - 1].question != trace.prompt:
                 trace.prompt = ""  # An earlier release exported it, though the question was deleted.
             incoming.traces[number] = Packer().trace(trace)
         else:
             incoming.left_out["the rounds of replies whose text was changed"] += 1
+    return dataclasses.replace(message, id=number, parent_id=numbers[node.parent])
+
+
+def _completed(incoming: Incoming, typed: Unsent) -> Unsent:
+    return dataclasses.replace(typed, pictures=_found(incoming, typed.pictures))
+
+
+def _found(incoming: Incoming, named: Pictures) -> Pictures:
+    """Only their names are taken on trust."""
+    known = incoming.album.known
+    incoming.left_out[UNFIT] += sum(one.digest not in known for one in named)
+    return tuple(known[one.digest].called(one.name) for one in named if one.digest in known)
 
 
 def _check_choices(holder: _Node | Unsent | None) -> None:

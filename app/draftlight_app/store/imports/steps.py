@@ -3,7 +3,7 @@
 import dataclasses
 
 from draftlight_app.store.imports.incoming import Incoming, Json, tool_call
-from draftlight_app.store.records import Message, Status
+from draftlight_app.store.records import Message, Pictures, Status
 
 
 class Steps:
@@ -23,12 +23,13 @@ class Steps:
         self._names[call_id] = str(name or "tool")
         self._calls.append(tool_call(call_id, self._names[call_id], arguments or {}))
 
-    def result(self, call_id: object, text: str) -> None:
+    def result(self, call_id: object, text: str, pictures: Pictures = ()) -> None:
         """Without an id, that of the last call."""
         call_id = str(call_id or next(reversed(self._names), ""))
         self._end_message()
         extra = {"name": self._names.get(call_id, "tool"), "tool_call_id": call_id}
-        self._messages.append(Message(role="tool", content=text, created=self._reply.created, extra=extra))
+        created = self._reply.created
+        self._messages.append(Message(role="tool", content=text, pictures=pictures, created=created, extra=extra))
 
     def add_to(self, incoming: Incoming, parent: int | None) -> int | None:
         """Returns the number of the last message."""
@@ -36,6 +37,7 @@ class Steps:
         self._end_message(even_empty=not self._messages or reply.status is not Status.DONE)
         *earlier, last = self._messages
         last = dataclasses.replace(last, status=reply.status, error=reply.error, attachments=reply.attachments)
+        last = dataclasses.replace(last, pictures=last.pictures + reply.pictures)
         for message in (*earlier, last):
             parent = incoming.say(parent, message)
         return parent

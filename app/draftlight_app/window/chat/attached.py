@@ -9,7 +9,7 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QFileDialog, QFrame, QWidget
 
 from draftlight_app.fitting import places
-from draftlight_app.store import ATTACHMENT_LIMITS, Attachment, special_letters
+from draftlight_app.store import ATTACHMENT_LIMITS, PICTURE_LIMITS, Attachment, special_letters
 from draftlight_app.window.chat.file_view import FileView
 from draftlight_app.window.kit.flow import flow
 from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, IconButton, button, column, frame, row, tip
@@ -21,7 +21,7 @@ class AttachButton(IconButton):
 
     def __init__(self) -> None:
         super().__init__("ph.paperclip", "Attach files")
-        self.setToolTip(tip(f"Attach files, or drop them here. {ATTACHMENT_LIMITS}"))
+        self.setToolTip(tip(f"Attach files or pictures, or drop or paste them. {PICTURE_LIMITS} {ATTACHMENT_LIMITS}"))
         self.clicked.connect(self.choose)
 
     def choose(self) -> None:

@@ -1,25 +1,30 @@
 """The middle of the window: the transcript above, and all that goes with the composer below."""
 
 from dataclasses import replace
-from functools import partial
 
 from PySide6.QtCore import QTimer, Signal
 from PySide6.QtGui import QDragEnterEvent, QDropEvent
 from PySide6.QtWidgets import QAbstractSlider, QStackedWidget, QWidget
 
+from draftlight_app.store import Scan
 from draftlight_app.window.chat.activity import Banners, Loading
 from draftlight_app.window.chat.composer import Composer
 from draftlight_app.window.chat.downloading import Downloading, way_out
 from draftlight_app.window.chat.queued import Queued
+from draftlight_app.window.chat.scan_pages import ScanPages
 from draftlight_app.window.chat.sliders import Sliders
 from draftlight_app.window.chat.transcript.view import Transcript
+from draftlight_app.window.chat.way_to_see import WayToSee
 from draftlight_app.window.chat.welcome import Welcome
-from draftlight_app.window.kit.text_input import dropped_files
+from draftlight_app.window.kit.given import brings_files, files_in
 from draftlight_app.window.kit.widgets import centred, column
 from draftlight_app.window.models import Library
 from draftlight_app.window.reading.markdown.formula import warm_up
+from draftlight_app.window.state.alerts import Alert
+from draftlight_app.window.state.attaching import Box
 from draftlight_app.window.state.live_reply import LiveReply
 from draftlight_app.window.state.session import Session
+from draftlight_app.window.state.sight import CANNOT_SEE
 
 _FIGURES_MILLISECONDS = 400
 
@@ -30,9 +35,9 @@ class ChatPage(QWidget):
 
     def __init__(self, session: Session, library: Library) -> None:
         super().__init__()
-        self._conversation = session.conversation
+        self._session, self._library, self._conversation = session, library, session.conversation
         self.transcript, self.welcome = Transcript(session), Welcome(session, library)
-        self.banners = Banners(session.alerts, partial(way_out, library, session.loader, self._focus))
+        self.banners = Banners(session.alerts, self._below)
         self.loading = Loading(session.loader)
         self.composer, self.sliders = Composer(session), Sliders(session, self)
         self._pages = QStackedWidget()
@@ -59,6 +64,8 @@ class ChatPage(QWidget):
         self.transcript.edited.connect(self.composer.setFocus)
         self.welcome.offer.chosen.connect(lambda *_: self.composer.setFocus())
         self.transcript.typed.connect(self._type)
+        self.transcript.pasted.connect(self._paste)
+        session.context.pages_wanted.connect(self._ask_for_pages)
         self.composer.input.recalled.connect(self._recall)
         self.composer.input.paged.connect(self._page)
 
@@ -69,10 +76,24 @@ class ChatPage(QWidget):
             self.transcript.edit(message)
 
     def dragEnterEvent(self, event: QDragEnterEvent) -> None:
-        event.setAccepted(bool(dropped_files(event.mimeData())))
+        event.setAccepted(brings_files(event.mimeData()))
 
     def dropEvent(self, event: QDropEvent) -> None:
-        self.composer.attach(dropped_files(event.mimeData()))
+        self.composer.attach(files_in(event.mimeData()))
+
+    def _below(self, alert: Alert) -> QWidget | None:
+        if alert.topic == CANNOT_SEE:
+            return WayToSee(self._library, self._session.loader, self._focus)
+        return way_out(self._library, self._session.loader, self._focus, alert)
+
+    def _ask_for_pages(self, scan: Scan, box: Box) -> None:
+        dialog = ScanPages(scan, box, self)
+        dialog.accepted.connect(lambda: self._session.context.add_pages(scan, dialog.numbers, box))
+        dialog.open()
+
+    def _paste(self) -> None:
+        self.composer.setFocus()
+        self.composer.input.paste()
 
     def _grew(self, live: LiveReply) -> None:
         if live is self._conversation.live and not self._tick.isActive():

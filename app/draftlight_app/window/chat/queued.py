@@ -41,8 +41,9 @@ class Queued(QWidget):
         self.setVisible(bool(queue))
 
     def _line(self, message: Unsent) -> QFrame:
-        whole = "\n".join(filter(None, (", ".join(file.name for file in message.attachments), message.text[:_LONGEST])))
-        text = ElidedLabel(" ".join(whole.replace("\n", " · ", bool(message.attachments)).split()))
+        names = ", ".join(file.name for file in message.attachments + message.pictures)
+        whole = "\n".join(filter(None, (names, message.text[:_LONGEST])))
+        text = ElidedLabel(" ".join(whole.replace("\n", " · ", bool(names)).split()))
         edit, remove = IconButton("ph.pencil-simple", "Edit the queued message"), IconButton("ph.x", "Do not send it")
         for button, act in ((edit, self._conversation.edit_queued), (remove, self._conversation.remove_queued)):
             button.clicked.connect(self.taken)  # First, since the button goes, and the keyboard would go anywhere.

@@ -3,12 +3,10 @@
 from PySide6.QtCore import QRect, QSize, Qt
 from PySide6.QtWidgets import QLayout, QLayoutItem, QWidget
 
-_LINE_GAP = 2
 
-
-def flow(*widgets: QWidget, spacing: int = 6, margins: tuple[int, ...] = (0, 0, 0, 0)) -> QLayout:
+def flow(*widgets: QWidget, spacing: int = 6, margins: tuple[int, ...] = (0, 0, 0, 0), line_gap: int = 2) -> QLayout:
     """Widgets whose size policy is expanding share the spare room of their line."""
-    layout = _Flow()
+    layout = _Flow(line_gap)
     layout.setSpacing(spacing)
     layout.setContentsMargins(*margins)
     for widget in widgets:
@@ -17,8 +15,9 @@ def flow(*widgets: QWidget, spacing: int = 6, margins: tuple[int, ...] = (0, 0, 
 
 
 class _Flow(QLayout):
-    def __init__(self) -> None:
+    def __init__(self, line_gap: int) -> None:
         super().__init__()
+        self._line_gap = line_gap
         self._items: list[QLayoutItem] = []
 
     def addItem(self, item: QLayoutItem) -> None:
@@ -76,7 +75,7 @@ class _Flow(QLayout):
             for item, width, height in sizes:
                 places.append((item, QRect(left, top + (tallest - height) // 2, width, height)))
                 left += width + self.spacing()
-            top += tallest + _LINE_GAP
+            top += tallest + self._line_gap
         return places
 
 

@@ -1,17 +1,13 @@
 """A box that grows with what is typed. Enter sends, and Shift+Enter breaks the line."""
 
 from math import ceil
-from pathlib import Path
 
 from PySide6.QtCore import QEvent, QMetaMethod, QMimeData, Qt, Signal
 from PySide6.QtGui import QInputMethodEvent, QKeyEvent
 from PySide6.QtWidgets import QPlainTextEdit
 
+from draftlight_app.window.kit.given import brings_files, files_in
 from draftlight_app.window.kit.theme import reading_font, theme
-
-
-def dropped_files(data: QMimeData) -> list[Path]:
-    return [Path(url.toLocalFile()) for url in data.urls() if url.isLocalFile()]
 
 
 class TextInput(QPlainTextEdit):
@@ -19,6 +15,7 @@ class TextInput(QPlainTextEdit):
     escaped = Signal()
     resized = Signal()
     files_given = Signal(list)
+    """As `files_in` gives them."""
     recalled = Signal()
     """Up was pressed with nothing typed."""
     paged = Signal(int)
@@ -75,8 +72,11 @@ class TextInput(QPlainTextEdit):
         else:
             super().keyPressEvent(event)
 
+    def canInsertFromMimeData(self, source: QMimeData) -> bool:
+        return brings_files(source) or super().canInsertFromMimeData(source)
+
     def insertFromMimeData(self, source: QMimeData) -> None:
-        if files := dropped_files(source):
+        if files := files_in(source):
             self.files_given.emit(files)
         else:
             super().insertFromMimeData(source)

@@ -5,13 +5,15 @@ from dataclasses import replace
 from typing import Any
 
 from draftlight import Settings, Trace
-from draftlight_app.store import Attachment, Chat, Message, Preferences, Removed, Store, Unsent
+from draftlight.internal import MAX_PICTURES_A_MESSAGE
+from draftlight_app.store import AttachedPicture, Attachment, Chat, Message, Preferences, Removed, Store, Unsent
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.desk import Desk
 from draftlight_app.window.state.live_reply import LiveReply
 from draftlight_app.window.state.loader import Loader
 from draftlight_app.window.state.open_chat import OpenChat
 from draftlight_app.window.state.replies import Replies, as_sampled
+from draftlight_app.window.state.sight import CANNOT_SEE, Sight
 
 
 class Conversation(OpenChat):
@@ -25,6 +27,9 @@ class Conversation(OpenChat):
         flags: Mapping[str, Any],
     ) -> None:
         super().__init__(store, preferences, loader, replies, alerts, flags)
+        self._sight = Sight(loader, alerts)
+        for news in (self.unsent_changed, loader.changed):
+            news.connect(self._show_sight)
         replies.changed.connect(self._reply_changed)
         for hook in (replies.changed, self.opened):
             hook.connect(lambda *_: self._point_to_questions())
@@ -32,7 +37,7 @@ class Conversation(OpenChat):
     def send(self) -> None:
         """During a reply, the message waits for its end."""
         desk, sent = self._desks.open, self.unsent
-        if not (sent.text.strip() or sent.attachments):
+        if sent.is_blank or not self._can_see([*self.messages, sent.as_question], self.send):
             return
         if self.live is not None:
             desk.queue.append(sent)
@@ -59,7 +64,11 @@ class Conversation(OpenChat):
     def _add(self, desk: Desk, sent: Unsent) -> Message:
         branch = self._branch(desk)
         return self._store.add_message(
-            desk.chat.id, branch[-1].id if branch else None, sent.text.rstrip(), sent.attachments
+            desk.chat.id,
+            branch[-1].id if branch else None,
+            sent.text.rstrip(),
+            sent.attachments,
+            pictures=sent.pictures,
         )
 
     def _ask(self, desk: Desk, message: Message, begins: bool = False) -> None:
@@ -70,14 +79,26 @@ class Conversation(OpenChat):
     def _branch(self, desk: Desk) -> list[Message]:
         return self.messages if desk is self._desks.open else self._store.branch(desk.chat.id)
 
-    def edit(self, message: Message, text: str, attachments: Sequence[Attachment] | None = None) -> bool:
+    def edit(
+        self,
+        message: Message,
+        text: str,
+        attachments: Sequence[Attachment] | None = None,
+        pictures: Sequence[AttachedPicture] | None = None,
+    ) -> bool:
         """A new version: a question is asked again, and a reply takes the old one's place. False if that failed."""
         files = message.attachments if attachments is None else attachments
-        if not (text.strip() or files) or not (self._idle() if message.role == "assistant" else self._can_reply()):
+        typed = Unsent(text, tuple(files), message.pictures if pictures is None else tuple(pictures))
+        if typed.is_blank or not (self._idle() if message.role == "assistant" else self._can_reply()):
+            return False
+        asked = [*self._before(message), replace(typed.as_question, role=message.role)]
+        if message.role != "assistant" and not self._can_see(asked, lambda: self._edit_again(message, typed)):
             return False
         with self._alerts.catching("saving"):
             if message.role != "assistant":
-                new = self._store.add_message(self.chat.id, message.parent_id, text.rstrip(), files, message.role)
+                new = self._store.add_message(
+                    self.chat.id, message.parent_id, text.rstrip(), files, message.role, typed.pictures
+                )
                 self._reply([*self._before(message), new])
             elif text.rstrip() != message.answer.rstrip():
                 self._store.rewrite_reply(message.id, text.rstrip())
@@ -86,6 +107,10 @@ class Conversation(OpenChat):
             self._alerts.clear("attach")
             return True
         return False
+
+    def _edit_again(self, message: Message, typed: Unsent) -> None:
+        typed = self.edits.get(message.id, typed)
+        self.edit(message, typed.text, typed.attachments, typed.pictures)
 
     def delete(self, message: Message) -> None:
         """Only this one: the messages after it stay."""
@@ -112,16 +137,18 @@ class Conversation(OpenChat):
     def regenerate(self, message: Message) -> None:
         """Another reply in place of this one; or, to a question, a reply."""
         history = self._before(message) + ([] if message.role == "assistant" else [message])
-        if history and self._can_reply():
+        if history and self._can_reply() and self._can_see(history, lambda: self.regenerate(message)):
             self._reply(history)
 
     def run_again(self, message: Message, trace: Trace) -> None:
         """Another version with this reply's seed and sampling, so that only the draft settings differ."""
-        if (history := self._before(message)) and self._can_reply():
+        history = self._before(message)
+        if history and self._can_reply() and self._can_see(history, lambda: self.run_again(message, trace)):
             self._reply(history, settings=as_sampled(trace))
 
     def resume(self, message: Message) -> None:
-        if message.status.can_continue and (history := self._before(message)) and self._can_reply():
+        history = self._before(message) if message.status.can_continue else []
+        if history and self._can_reply() and self._can_see(history, lambda: self.resume(message)):
             self._reply(history, continued=message)
 
     def switch(self, message: Message, step: int) -> None:
@@ -154,6 +181,19 @@ class Conversation(OpenChat):
             return False
         return True
 
+    def _can_see(self, history: Sequence[Message], again: Callable[[], object]) -> bool:
+        """Whether the model takes these messages' pictures, or the user has agreed to go on without them."""
+        if (many := len(history[-1].pictures)) > MAX_PICTURES_A_MESSAGE:  # Two unsent messages were joined.
+            text = f"A message takes at most {MAX_PICTURES_A_MESSAGE} pictures, and this has {many}. Remove some."
+            self._alerts.replace(Alert("attach", text, chat=self.chat.id))
+            return False
+        shown = self.messages
+        return self._sight.allows(self.chat.id, history, lambda: shown == self.messages and again())
+
+    def _show_sight(self) -> None:
+        typed = (self.unsent, *self.queue, *self.edits.values())
+        self._sight.follow(self.chat.id, [picture for one in typed for picture in one.pictures])
+
     def _reply(
         self,
         history: list[Message],
@@ -166,6 +206,7 @@ class Conversation(OpenChat):
         chat = chat or self.chat
         if chat.id == self.chat.id:
             self._alerts.clear("delete message")  # Its Undo would change the branch under the reply.
+            self._alerts.clear(CANNOT_SEE)
             self.messages = [*history, continued] if continued else history
         self._replies.begin(
             history,
@@ -173,16 +214,17 @@ class Conversation(OpenChat):
             lambda: settings or self._settings_of(chat),
             continued=continued,
             refused=refused,
+            allowed=lambda: self._sight.allows(chat.id, history, self.send if refused else lambda: None),
         )
 
     def _take_back(self, message: Message, reason: str, began_chat: bool) -> None:
-        """A message that is too long returns to the composer. A chat that was made for it goes again."""
+        """A message that the model cannot take returns to the composer. A chat that was made for it goes again."""
         shown_in: int | None = message.chat_id
         with self._alerts.catching():
             if (chat := self._store.chat(message.chat_id)) is None:
                 return
             desk = self._desks.of(chat)
-            desk.take_back(Unsent(message.content, message.attachments))
+            desk.take_back(message.as_typed)
             self.unsent_changed.emit()
             desk.save(self._store)
             self._store.remove_message(message.id)
@@ -191,7 +233,7 @@ class Conversation(OpenChat):
                 self.save()
                 self._store.delete(chat.id)
                 shown_in, reason = (None, f"{reason} It is in the box of a new chat.") if self.chat.id else (0, reason)
-        self._alerts.add(Alert("reply", f"The message was not sent. {reason}", chat=shown_in))
+        self._alerts.add(Alert("reply", f"The message was not sent. {reason}".strip(), chat=shown_in))
 
     def _go_on(self, ended: LiveReply) -> None:
         """With the queue. After a reply that was stopped or failed, the user decides."""

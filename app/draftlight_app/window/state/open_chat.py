@@ -113,7 +113,7 @@ class OpenChat:
 
     def set_edit(self, message: Message, typed: Unsent | None) -> None:
         """None when the edit has ended."""
-        if typed is None or typed == Unsent(message.answer, message.attachments):
+        if typed is None or typed == message.as_typed:
             self.edits.pop(message.id, None)
         else:
             self.edits[message.id] = typed

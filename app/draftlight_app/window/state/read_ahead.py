@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from draftlight import CancelledError, DraftlightError, EngineInfo, Notice, Progress
 from draftlight.internal import Use, is_measuring, on_battery, prompt_cache
-from draftlight_app.store import Message, Preferences, Store, StoreError, Unsent
+from draftlight_app.store import Preferences, Store, StoreError, Unsent
 from draftlight_app.tools import State, Toolbox
 from draftlight_app.turn import Request
 from draftlight_app.window.state.alerts import Alert, Alerts
@@ -104,7 +104,7 @@ class ReadAhead:
         self._replied |= conversation.live is not None
         seen = (
             *(self._loader.info, self._loader.loading, self.is_on, set(self._replies.live)),
-            *(conversation.chat.id, conversation.messages[:], unsent.attachments, settings.thinking),
+            *(conversation.chat.id, conversation.messages[:], unsent.attachments, unsent.pictures, settings.thinking),
             *(settings.reasoning_effort, self._toolbox().schemas, self._awaits_tools()),
             conversation.chat.system_prompt,
         )
@@ -176,7 +176,9 @@ class ReadAhead:
         may_continue = unsent == Unsent() and any(last.status.can_continue and last.thought for last in messages[-1:])
         if not self.is_on or self._awaits_tools() or (may_continue and self._replied):
             return None
-        question = Message(chat_id=chat.id, role="user", content=unsent.text.rstrip(), attachments=unsent.attachments)
+        if unsent.pictures and not info.sees:
+            return None
+        question = unsent.as_question
         settings = for_model(conversation.settings, info)
         with contextlib.suppress(StoreError):
             request = self._replies.request(chat, messages[:-1] if may_continue else [*messages, question], settings)

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from draftlight import DraftlightError, EngineInfo, PromptTooLongError, Settings, Trace
-from draftlight.internal import short_name
+from draftlight.internal import PictureError, short_name
 from draftlight_app.calling import Tools
 from draftlight_app.store import Chat, Message, Outcome, Recorder, Status, Store, calls_of
 from draftlight_app.tools import Servers
@@ -64,13 +64,15 @@ class Replies:
         *,
         continued: Message | None = None,
         refused: Callable[[str], None] | None = None,
+        allowed: Callable[[], bool] = lambda: True,
     ) -> None:
         """Reply to the last of `history`. `settings` is asked once the model has loaded, which gives its defaults.
 
-        `refused` takes the reason if the prompt is too long; without it, that is an error like any other.
+        `refused` takes the reason if the prompt is too long or has an unfit picture; without it, that is an error like
+        any other. `allowed` is asked once the model has loaded, and itself tells the user why not.
         """
         live = self.live[history[-1].chat_id] = LiveReply(self._worker, history[-1].chat_id)
-        self._tasks[live.chat_id] = spawn(self._run(live, list(history), chat, settings, continued, refused))
+        self._tasks[live.chat_id] = spawn(self._run(live, list(history), chat, settings, continued, refused, allowed))
         self.changed.emit(live)
 
     def request(self, chat: Chat, history: Sequence[Message], settings: Settings) -> Request:
@@ -140,22 +142,25 @@ class Replies:
         settings: Callable[[], Settings],
         continued: Message | None,
         refused: Callable[[str], None] | None,
+        allowed: Callable[[], bool],
     ) -> None:
-        too_long = ""
+        reason: str | None = None
         try:
             while self._loader.loading and not live.stopped:
                 self._woken.clear()
                 await self._woken.wait()
-            if (info := self._loader.info) is not None and not live.stopped:
+            if not (live.stopped or allowed()):
+                reason = ""
+            elif (info := self._loader.info) is not None and not live.stopped:
                 with self._alerts.catching("reply", live.chat_id), collector.replying():
                     tools = self._tools(live, chat, continued)
                     recorder, chosen = self._open(live, history[-1], info, for_model(settings(), info), continued)
                     request = replace(self.request(chat, history, chosen), recorder=recorder, tools=tools)
-                    too_long = await self._write(live, request, recorder)
+                    reason = await self._write(live, request, recorder)
         finally:
             del self.live[live.chat_id], self._tasks[live.chat_id]
-        if too_long and refused:
-            refused(too_long)
+        if reason is not None and refused:
+            refused(reason)
         self.changed.emit(live)
 
     def _tools(self, live: LiveReply, chat: Chat, continued: Message | None) -> Tools | None:
@@ -177,7 +182,7 @@ class Replies:
         if continued is None:
             asked = self._drafting.onto(settings)
             trace = Trace(
-                model=info.model, draft=info.draft, runner=info.runner, prompt=question.content, settings=asked
+                model=info.model, draft=info.draft, runner=info.runner, prompt=question.question, settings=asked
             )
             recorder = self._store.begin_reply(live.chat_id, question.id, trace)
         else:
@@ -203,15 +208,16 @@ class Replies:
             )
         return trace
 
-    async def _write(self, live: LiveReply, request: Request, recorder: Recorder) -> str:
-        """The reason, if the prompt was too long."""
+    async def _write(self, live: LiveReply, request: Request, recorder: Recorder) -> str | None:
+        """The reason, if the prompt was refused."""
         error = ""
         try:
             self.changed.emit(live)
             await live.run(request, lambda _: self.grew.emit(live))
         except Exception as failure:
             error = explain(failure)
-            return error if isinstance(failure, PromptTooLongError) else ""
+            is_refusal = isinstance(failure, PromptTooLongError | PictureError) and not live.trace.rounds
+            return error if is_refusal else None
         finally:
             recorder.close(error)
-        return ""
+        return None

@@ -51,7 +51,7 @@ class Session:
         self.conversation = conversation = Conversation(self.store, preferences, loader, replies, alerts, flags or {})
         self.chats = ChatList(self.store, preferences, conversation, replies, alerts)
         self.tools = ToolServers(self.servers, worker, loader, conversation, preferences)
-        self.context = Context(worker, loader, conversation, self.tools, alerts)
+        self.context = Context(worker, self.store, loader, conversation, self.tools, alerts)
         self.read_ahead = ReadAhead(worker, self.store, preferences, loader, conversation, replies, self.tools, alerts)
         worker.on_idle = lambda: self._soon(self.read_ahead.others_ended)
         self.shown: Message | None = None

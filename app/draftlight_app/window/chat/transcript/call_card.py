@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QFrame, QPushButton, QSizePolicy, QTextEdit, QWidg
 
 from draftlight_app.calling import Permission, argument_lines, argument_summary
 from draftlight_app.store import OPEN, Call, Outcome
+from draftlight_app.window.chat.thumbnails import Thumbnails
 from draftlight_app.window.chat.transcript.row import fit_text
 from draftlight_app.window.kit.theme import mono_font, theme
 from draftlight_app.window.kit.widgets import (
@@ -108,6 +109,7 @@ class CallCard(QFrame):
         self.view: TraceText | None = None
         """The call as the model wrote it. Like `result`, it exists only while it shows."""
         self.result: _PlainBox | None = None
+        self.pictures: Thumbnails | None = None
         self.unfolded = False
         self._call: Call | None = None
         self._question: _Question | None = None
@@ -155,14 +157,20 @@ class CallCard(QFrame):
             self.rebuild()
         elif self.view is None:
             self.view = self._insert(0, self._make_view())
+        if call.pictures and self.pictures is None:
+            self.pictures = Thumbnails(editable=False)
+            self._inner.addWidget(self.pictures)
+            self.pictures.show_pictures(call.pictures)
         if not (self.unfolded and ended):
             _drop(self.result)
             self.result = None
         elif self.result is None:
-            self.result = self._insert(-1, _PlainBox(call.answer or "(empty)", "Result"))
+            self.result = self._insert(
+                self._inner.indexOf(self._heading) + 1, _PlainBox(call.answer or "(empty)", "Result")
+            )
         self._heading.setVisible(self.result is not None)
         self._reason.setVisible(not self.unfolded and role == "error")
-        is_open = any((self.view, self._question, role == "error"))
+        is_open = any((self.view, self._question, self.pictures, role == "error"))
         self._layout.setContentsMargins(0, 3, 0, _PADDING - 2 if is_open else 3)
         self._draw_caret()
 
@@ -177,6 +185,8 @@ class CallCard(QFrame):
             fit_text(self.view, inner, growing=self._call is not None and self._call.end == OPEN)
         for box in filter(None, (self.result, self._question.arguments if self._question else None)):
             box.fit(inner)
+        if self.pictures is not None:
+            self.pictures.fit(inner)
         for widget in filter(None, (self._question, self)):  # Qt would pass the sizes upwards one event later.
             if (layout := widget.layout()) is not None:
                 layout.activate()

@@ -1,17 +1,19 @@
-"""Edits a question with its files, or a reply, in the place of its row."""
+"""Edits a question with its files and pictures, or a reply, in the place of its row."""
 
-from pathlib import Path
+from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from PySide6.QtGui import QTextCursor
 from PySide6.QtWidgets import QBoxLayout, QFrame, QWidget
 from shiboken6 import isValid
 
-from draftlight_app.store import Attachment, Unsent
+from draftlight_app.store import AttachedPicture, Attachment, Unsent
 from draftlight_app.window.chat.attached import AttachButton, FileChips
+from draftlight_app.window.chat.thumbnails import Thumbnails
 from draftlight_app.window.kit.text_input import TextInput
 from draftlight_app.window.kit.widgets import STRETCH, ElidedLabel, button, column, row
-from draftlight_app.window.state.background import spawn
+from draftlight_app.window.state.attaching import Box, Given
 
 if TYPE_CHECKING:
     from draftlight_app.window.chat.transcript.row import MessageRow
@@ -49,7 +51,7 @@ class Editor(QFrame):
         self._owner, self._shown = owner, shown
         self._conversation, message = owner.session.conversation, owner.message
         reply = message.role == "assistant"
-        typed = self._conversation.edits.get(message.id, Unsent(message.answer, message.attachments))
+        typed = self._conversation.edits.get(message.id, message.as_typed)
         self.setProperty("role", "composer")
         self.input = TextInput("Edit the reply" if reply else "Edit your message", most_lines=12)
         self.input.setPlainText(typed.text)
@@ -58,6 +60,8 @@ class Editor(QFrame):
         self.input.textChanged.connect(self._keep)
         self.files = FileChips(editable=True)
         self.files.changed.connect(self._set_files)
+        self.pictures = Thumbnails(editable=True)
+        self.pictures.changed.connect(self._set_pictures)
         cancel, done = button("Cancel"), button("Save" if reply else "Send", "primary")
         for signal in (self.input.submitted, done.clicked):
             signal.connect(self._submit)
@@ -70,31 +74,50 @@ class Editor(QFrame):
             for signal in (clip.chosen, self.input.files_given):
                 signal.connect(self.attach)
             tools.insertWidget(0, clip)
-        self.setLayout(column(self.files, self.input, tools, margins=(12, 8, 8, 8)))
+        self.setLayout(column(self.pictures, self.files, self.input, tools, margins=(12, 8, 8, 8)))
+        self.pictures.show_pictures(typed.pictures)
         self.files.show_files(typed.attachments)
 
-    def attach(self, paths: list[Path]) -> None:
-        spawn(self._owner.session.context.read(paths, len(self.files.files), self._add))
+    @property
+    def _typed(self) -> Unsent:
+        return Unsent(self.input.text(), self.files.files, self.pictures.pictures)
 
-    def _add(self, file: Attachment) -> None:
-        if isValid(self) and file not in self.files.files:  # The edit may have ended while the file was read.
-            self._set_files((*self.files.files, file))
+    def attach(self, given: Sequence[Given]) -> None:
+        self._owner.session.context.attach(given, Box(self._conversation.chat.id, self._held, self._put))
+
+    def _held(self) -> Unsent | None:
+        """The edit may have ended while a file was read."""
+        return self._typed if isValid(self) and not self.isHidden() else None
+
+    def _put(self, typed: Unsent) -> None:
+        self.files.show_files(typed.attachments)
+        self.pictures.show_pictures(typed.pictures)
+        self._keep()
 
     def _set_files(self, files: tuple[Attachment, ...]) -> None:
-        self.files.show_files(files)
-        self._keep()
+        self._put(replace(self._typed, attachments=files))
+
+    def _set_pictures(self, pictures: tuple[AttachedPicture, ...]) -> None:
+        self.input.setFocus()  # The button that has the keyboard is about to go.
+        self._put(replace(self._typed, pictures=pictures))
 
     def _keep(self) -> None:
         if not self.isHidden():
-            self._conversation.set_edit(self._owner.message, Unsent(self.input.text(), self.files.files))
+            self._conversation.set_edit(self._owner.message, self._typed)
 
     def _cancel(self) -> None:
         self._close()
         self._conversation.cancel_edit(self._owner.message)
 
     def _submit(self) -> None:
+        self._owner.session.context.when_read(self._send)
+
+    def _send(self) -> None:
+        if (typed := self._held()) is None:
+            return
         conversation, message = self._conversation, self._owner.message
-        if conversation.edit(message, self.input.text(), self.files.files) and message in conversation.messages:
+        done = conversation.edit(message, typed.text, typed.attachments, typed.pictures)
+        if done and message in conversation.messages:
             self._close()  # Nothing changed. Otherwise the row goes, and the editor with it.
 
     def _close(self) -> None:

@@ -8,6 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from draftlight_app.store import Message
 from draftlight_app.window.chat.attached import FileChips
+from draftlight_app.window.chat.thumbnails import Thumbnails
 from draftlight_app.window.chat.transcript.editor import is_editing, open_editor
 from draftlight_app.window.chat.transcript.row import MessageRow, fit_text
 from draftlight_app.window.kit.widgets import (
@@ -50,8 +51,12 @@ class QuestionRow(MessageRow):
         self._notes: list[QWidget] = [self._files]
         if message.role != "user":
             self._notes.append(ElidedLabel(message.role, "muted"))
+        self._pictures = [Thumbnails(editable=False)] if message.pictures else []
         self._bubble = frame("bubble")
-        self._bubble.setLayout(column(*self._notes, self.body, self._unfold, margins=(_PADDING, 9, _PADDING, 6)))
+        parts = *self._pictures, *self._notes, self.body, self._unfold
+        self._bubble.setLayout(column(*parts, margins=(_PADDING, 9, _PADDING, 6)))
+        for pictures in self._pictures:
+            pictures.show_pictures(message.pictures)
         buttons = (self._copy, self._edit, self._more)
         tools = column(STRETCH, row(self._branches, *buttons, spacing=0, margins=(0, 0, 0, 6)))
         self._shown = QWidget()
@@ -80,6 +85,8 @@ class QuestionRow(MessageRow):
         lines = text.split("\n") if len(text) < 2 * _FOLD_CHARACTERS and "\t" not in text else None
         needed = ceil(max(map(metrics.horizontalAdvance, lines))) + 2 if lines else room
         fit_text(self.body, min(needed, room))
+        for pictures in self._pictures:
+            pictures.fit(room)
         for note in self._notes:
             note.setMaximumWidth(room)
         for box in (self._bubble, self._shown):  # Qt would pass the new size upwards only one event later.

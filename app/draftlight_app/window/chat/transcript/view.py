@@ -3,7 +3,7 @@
 import re
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent, QTextCursor
+from PySide6.QtGui import QKeyEvent, QKeySequence, QTextCursor
 from PySide6.QtWidgets import QApplication, QTextEdit, QWidget
 
 from draftlight_app.store import Message
@@ -19,7 +19,7 @@ from draftlight_app.window.state.session import Session
 
 def _guess_height(message: Message) -> int:
     height = 50 + 24 * (len(message.content) // 100 + message.content.count("\n") * 2 // 3)
-    return height if message.role == "assistant" else min(height, 450)
+    return height if message.role == "assistant" else min(height, 450) + 200 * bool(message.pictures)
 
 
 class Transcript(Scroller):
@@ -31,6 +31,7 @@ class Transcript(Scroller):
     """An edit has been sent."""
     typed = Signal(str)
     """Text that belongs in the composer."""
+    pasted = Signal()
     left = Signal()
     """The keyboard has gone elsewhere."""
 
@@ -92,6 +93,8 @@ class Transcript(Scroller):
         plain = not event.modifiers() & ~Qt.KeyboardModifier.ShiftModifier
         if plain and event.text().strip() and event.text().isprintable():
             self.typed.emit(event.text())
+        elif event.matches(QKeySequence.StandardKey.Paste):
+            self.pasted.emit()
         else:
             super().keyPressEvent(event)
 

@@ -8,6 +8,7 @@ from functools import cached_property
 
 from draftlight import CancelledError, Engine, Event, Progress, Round, Settings, Trace
 from draftlight.internal import LoadMeter, record_run, run_trial
+from draftlight_app.store import pictures_in, text_in
 from draftlight_app.window.insight.common.job_bar import Messages
 from draftlight_app.window.models.rows import ListEntry
 from draftlight_app.window.state.captions import made_by
@@ -95,7 +96,8 @@ def row_of(title: str, rival: str, prompt: str, speedup: float | None, about: st
 
 
 def last_question(messages: Messages) -> str:
-    return next((str(message.get("content", "")) for message in reversed(messages) if message["role"] == "user"), "")
+    content = next((message.get("content", "") for message in reversed(messages) if message["role"] == "user"), "")
+    return "\n".join(filter(None, [*["[Picture]"] * len(pictures_in(content)), text_in(content)]))
 
 
 def run_race(
