@@ -8,7 +8,9 @@ from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from draftlight import Called
-from draftlight_app.store import Call, Outcome
+from draftlight.internal import CannotSeeError, Picture
+from draftlight_app.fitting import Count, picture_tokens
+from draftlight_app.store import AttachedPicture, Call, Outcome
 from draftlight_app.store.text import whole_characters
 from draftlight_app.tools import Servers, ServerTool, Toolbox
 
@@ -45,14 +47,20 @@ class Tools:
             self._renewed.add(tool)
         return permission is not Permission.NO
 
-    async def run(self, tool: ServerTool, call: Call, room: int, count: Callable[[str], int]) -> Call:
+    async def run(self, tool: ServerTool, call: Call, room: int, count: Count) -> Call:
         """With its result, in at most `room` tokens."""
         result = await self.servers.call(tool, call.arguments)
         whole = whole_characters(result.text)
-        text = await asyncio.to_thread(_start_of, whole, max(room, _LEAST_RESULT_TOKENS), count)
+        pictures, tokens = await asyncio.to_thread(_first_pictures, result.pictures, room, count)
+        text = await asyncio.to_thread(_start_of, whole, max(room - tokens, _LEAST_RESULT_TOKENS), count)
         note = f"\n\n[The result is cut here, after {len(text):,} characters: the rest does not fit the context.]"
         outcome, cut = Outcome.FAILED if result.failed else Outcome.DONE, text != whole
-        return replace(call, outcome=outcome, result=text + note * cut, cut=cut or result.cut)
+        text += note * cut
+        if len(pictures) < len(result.pictures):
+            text += f"\n\n[From picture {len(pictures) + 1} on, all are left out: they do not fit the context.]"
+            cut = True
+        attached = (AttachedPicture.of(one, f"{tool.alias}, picture {n}") for n, one in enumerate(pictures, 1))
+        return replace(call, outcome=outcome, result=text, cut=cut or result.cut, pictures=tuple(attached))
 
 
 def new_call(called: Called, number: int, toolbox: Toolbox) -> Call:
@@ -85,3 +93,13 @@ def _start_of(text: str, room: int, count: Callable[[str], int]) -> str:
     while (tokens := count(text)) > room:
         text = text[: int(len(text) * 0.98 * room / tokens)]
     return text
+
+
+def _first_pictures(pictures: Sequence[Picture], room: int, count: Count) -> tuple[Sequence[Picture], int]:
+    """Those that fit, and their tokens. For a model that cannot see they are only named, so all stay for the user."""
+    try:
+        while (tokens := picture_tokens(pictures, count)) > room - _LEAST_RESULT_TOKENS and pictures:
+            pictures = pictures[:-1]
+    except CannotSeeError:
+        return pictures, 0
+    return pictures, tokens

@@ -15,12 +15,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 NUMBER, TEXT = {"type": "number"}, {"type": "string"}
+DOT = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUQAOw=="
+"""A GIF of one pixel."""
 PARAMETERS = {
     "add": {"a": NUMBER, "b": NUMBER},
     "echo": {"text": TEXT},
     "flood": {"megabytes": NUMBER},
     "slow": {"seconds": NUMBER},
-    **{name: {} for name in ("fail", "hang", "freeze", "die", "environment", "picture", "spawn", "pid")},
+    "picture": {"data": TEXT, "times": NUMBER},
+    **{name: {} for name in ("fail", "hang", "freeze", "die", "environment", "spawn", "pid")},
 }
 
 
@@ -80,7 +83,8 @@ def _call(name, arguments, meta):
         case "environment":
             text = json.dumps(dict(os.environ))
         case "picture":
-            return {"content": [{"type": "image", "data": "AAAA", "mimeType": "image/png"}]}
+            picture = {"type": "image", "data": arguments.get("data", DOT), "mimeType": "image/gif"}
+            return {"content": [picture] * arguments.get("times", 1)}
         case "spawn":
             text = json.dumps(_spawn())
         case "pid":

@@ -13,7 +13,7 @@ from typing import Any
 
 import draftlight
 from draftlight import DraftlightError, Event, Figures, InvalidError, Notice, Progress, Reason, Round, Said, Trace
-from draftlight_app.cli import ask_files, ask_tools, flags, pair, terminal
+from draftlight_app.cli import ask_files, ask_pictures, ask_tools, flags, pair, terminal
 from draftlight_app.cli.colours import Painter
 from draftlight_app.store import Call, Message, decode_text, special_letters, words_of
 from draftlight_app.store.files import read_file
@@ -47,19 +47,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     given = flags.given_settings(args)
     schema = None if args.json_schema is None else _schema(args.json_schema)
-    question, files = _question(args.prompt, args.encoding), ask_files.read(args)
+    question, (files, pictures) = _question(args.prompt, args.encoding), ask_files.read(args)
     system_prompt = _checked(args.system or "")
     if args.trace and (args.trace.is_dir() or not args.trace.absolute().parent.is_dir()):
         raise DraftlightError(f"Cannot write the trace to {args.trace}: name a file in a folder that exists.")
     output = _Silent() if args.json else _output(rejected=not args.hide_rejected)
     with ask_tools.opened(args) as tools, contextlib.closing(Worker()) as worker:
-        worker.adopt(pair.load_engine(pair.load_request(args)))
+        wanted = pair.load_request(args)
+        if pictures:
+            ask_pictures.require_sight(wanted.model)
+        worker.adopt(pair.load_engine(wanted))
         info = worker.engine.info
+        if pictures:
+            ask_pictures.check_loaded(info)
         settings, turn = pair.settings_for(args, info), Turn(worker)
         if args.trace and "top_choices" not in given:
             settings = dataclasses.replace(settings, top_choices=_TRACE_CHOICES)
-        trace = Trace(model=info.model, draft=info.draft, runner=info.runner, prompt=question, settings=settings)
-        turn.trace, history = trace, [Message(role="user", content=question, attachments=files)]
+        asked = Message(role="user", content=question, attachments=files, pictures=pictures)
+        trace = Trace(model=info.model, draft=info.draft, runner=info.runner, prompt=asked.question, settings=settings)
+        turn.trace, history = trace, [asked]
         ask_files.offer_passages(files, worker.engine)
         request = Request(
             system_prompt=system_prompt, history=history, settings=lambda: settings, schema=schema, tools=tools
@@ -70,6 +76,7 @@ def run(args: argparse.Namespace) -> int:
         raise KeyboardInterrupt
     if args.json:
         document = _document(trace, [*info.notices, *trace.notices]) | ask_files.document(files, turn.coverage)
+        document |= ask_pictures.document(pictures)
         calls = {"text": words_of(trace.text, turn.steps), "calls": ask_tools.document(turn.steps)}
         terminal.print_json(document | calls if tools else document)
     else:

@@ -1,10 +1,11 @@
-"""A command's first start: in a terminal, it offers the pair that suits the machine."""
+"""The downloads that a command offers in a terminal: the pair that suits the machine, and a model's mmproj file."""
 
 import getpass
 import sys
+from collections.abc import Callable
 
 from draftlight import CancelledError, DraftlightError, internal, llama_cpp_status
-from draftlight.internal import CataloguePair, GpuOffer, RefusedError, format_size
+from draftlight.internal import CataloguePair, GpuOffer, MissingMmproj, RefusedError, format_size
 from draftlight.models import ModelInfo
 from draftlight_app.cli.terminal import Reporter, cancel_on_interrupt, note
 
@@ -12,7 +13,7 @@ from draftlight_app.cli.terminal import Reporter, cancel_on_interrupt, note
 def offer_pair(with_draft: bool) -> tuple[str, str | None]:
     """The names of a target and its draft, which the user has agreed to download. Without a terminal, an error."""
     pair, gpu = internal.recommended_pair(), internal.gpu_offer()
-    if not (sys.stdin and sys.stdin.isatty() and sys.stderr.isatty()):
+    if not _can_ask():
         flags = f"{pair.target.name} --draft {pair.draft.name}"
         raise DraftlightError(
             f"There is no model on this machine yet. Run `draftlight` and choose one, or add `--model {flags}`, which "
@@ -28,7 +29,7 @@ def offer_pair(with_draft: bool) -> tuple[str, str | None]:
         draft = pair.draft if with_draft else None
         _ask(pair, draft)
         try:
-            _fetch([model.name for model in (pair.target, draft) if model])
+            _fetch(internal.fetch, [model.name for model in (pair.target, draft) if model])
             return pair.target.name, draft.name if draft else None
         except RefusedError as error:
             refused.add(error.repo)
@@ -36,6 +37,21 @@ def offer_pair(with_draft: bool) -> tuple[str, str | None]:
                 raise DraftlightError("Nothing was loaded, since the hub refused the download.") from None
             pair = other
             note("The next best is:")
+
+
+def offer_mmproj(missing: MissingMmproj) -> None:
+    """Returns once the file is on the disk."""
+    if not _can_ask():
+        raise DraftlightError(
+            f"{missing.model} cannot see pictures without its mmproj file. `{missing.command}` downloads that."
+        )
+    if not _agrees(missing.question):
+        raise CancelledError("Stopped.")
+    _fetch(internal.fetch_mmproj, [missing.model])
+
+
+def _can_ask() -> bool:
+    return bool(sys.stdin and sys.stdin.isatty() and sys.stderr.isatty())
 
 
 def _ask(pair: CataloguePair, draft: ModelInfo | None) -> None:
@@ -68,13 +84,13 @@ def _agrees(question: str) -> bool:
             return not answer.startswith("n")
 
 
-def _fetch(names: list[str]) -> None:
+def _fetch(fetch: Callable[..., object], names: list[str]) -> None:
     """Tells of each refusal, and asks for a token where one would help."""
     while True:
         try:
             with Reporter() as report, cancel_on_interrupt() as cancel:
                 for name in names:
-                    internal.fetch(name, progress=report, cancel=cancel)
+                    fetch(name, progress=report, cancel=cancel)
             return
         except RefusedError as error:
             note(str(error))

@@ -12,6 +12,7 @@ from mcp.shared.exceptions import ConnectionClosedError, MCPError, SessionNotFou
 
 import draftlight
 from draftlight import DraftlightError
+from draftlight.internal import MAX_PICTURES_A_MESSAGE, Picture, PictureError
 from draftlight_app.store.text import whole_characters
 from draftlight_app.tools.config import ServerConfig
 from draftlight_app.tools.hiding import Hider
@@ -86,8 +87,9 @@ class Connection:
                 await asyncio.wait([self._task])
                 return Result(self.status.problem, failed=True)
             return Result(self._sentence(self._transport.cause() or _cause(error)), failed=True)
-        text = self._shown(_text(answer))
-        return Result(text, answer.is_error, cut=len(text) > MAX_CHARACTERS)
+        text, pictures = await asyncio.to_thread(_read, answer)
+        text = self._shown(text)
+        return Result(text, answer.is_error, cut=len(text) > MAX_CHARACTERS, pictures=pictures)
 
     async def _run(self, after: "Connection | None") -> None:
         if after:
@@ -175,19 +177,35 @@ def _cause(error: BaseException) -> str:
     return f"gave an answer that does not follow the protocol ({type(error).__name__})."
 
 
-def _text(answer: types.CallToolResult) -> str:
-    parts = []
+def _read(answer: types.CallToolResult) -> tuple[str, tuple[Picture, ...]]:
+    """Decoding a picture may take half a second."""
+    parts, pictures = [], list[Picture]()
+
+    def picture_line(data: str) -> str:
+        if len(pictures) == MAX_PICTURES_A_MESSAGE:
+            return f"[a picture, which is left out: a result may have {MAX_PICTURES_A_MESSAGE}]"
+        try:
+            pictures.append(picture := Picture.from_base64(data, "It"))
+        except PictureError as error:
+            return f"[a picture, which is left out. {error}]"
+        return f"[picture {len(pictures)}: {picture.width} by {picture.height} pixels]"
+
     for part in answer.content:
         match part:
             case types.TextContent(text=text) | types.EmbeddedResource(resource=types.TextResourceContents(text=text)):
                 parts.append(text)
             case types.ResourceLink():
                 parts.append(f"{part.name}: {part.uri}")
+            case types.ImageContent(data=data):
+                parts.append(picture_line(data))
+            case types.EmbeddedResource(resource=types.BlobResourceContents(mime_type=str(kind), blob=data)) if (
+                kind.startswith("image/")
+            ):
+                parts.append(picture_line(data))
             case types.EmbeddedResource():
                 parts.append(f"[a file ({part.resource.uri}), which is left out]")
             case _:
-                kind = "a picture" if part.type == "image" else "a sound"
-                parts.append(f"[{kind} ({part.mime_type}), which is left out]")
+                parts.append(f"[a sound ({part.mime_type}), which is left out]")
     if not parts and answer.structured_content is not None:
-        return json.dumps(answer.structured_content, ensure_ascii=False)
-    return "\n".join(parts)
+        return json.dumps(answer.structured_content, ensure_ascii=False), ()
+    return "\n".join(parts), tuple(pictures)

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from enum import StrEnum
 from typing import Any
 
+from draftlight.internal import Picture
+
 _LONGEST_NAME = 64
 
 
@@ -32,6 +34,8 @@ class Result:
     text: str
     failed: bool = False
     cut: bool = field(default=False, compare=False)
+    pictures: tuple[Picture, ...] = ()
+    """The text has a line for each."""
 
 
 class State(StrEnum):

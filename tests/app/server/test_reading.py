@@ -10,11 +10,11 @@ from draftlight_app.server.completions.reading import read_chat, read_completion
 from draftlight_app.server.errors import ApiError
 from draftlight_app.server.fields import read_body
 from draftlight_app.server.responses.reading import read_response
+from support.mcp_server import DOT
 from support.served import TOOL
 
 WRONG = [None, True, -1, 1.5, "", "\ud83d", [], [[]], [None], {}, {"type": []}, {"\ud83d": 1}]
 TEXT = [{"type": "text", "text": "a"}]
-DOT = "R0lGODlhAQABAIAAAAAAAP///ywAAAAAAQABAAACAUQAOw=="
 IMAGE = {"type": "image", "source": {"type": "base64", "data": DOT}, "transformations": {"oversized_image": "error"}}
 PICTURES = [
     {"type": "image_url", "image_url": {"url": f"data:image/gif;base64,{DOT}", "detail": "low"}},

@@ -9,8 +9,9 @@ import time
 import psutil
 import pytest
 
+from draftlight.internal import Picture
 from draftlight_app.tools import Result, Servers, ServerTool, State, Toolbox, connection
-from support.mcp_server import PARAMETERS, entry, logged, on_loopback, write_config
+from support.mcp_server import DOT, PARAMETERS, entry, logged, on_loopback, write_config
 
 KEY = "sk-test-7f3a9c"
 
@@ -50,7 +51,10 @@ def test_lists_every_page_of_tools_and_calls_them(serve):
     assert call("add", a=2, b=3) == Result("5")
     assert call("echo", text="Zoë 模型\n🦜") == Result("Zoë 模型\n🦜")
     assert call("fail") == Result("It failed.", failed=True)
-    assert call("picture").text == "[a picture (image/png), which is left out]"
+    assert call("picture") == Result("[picture 1: 1 by 1 pixels]", pictures=(Picture.from_base64(DOT),))
+    damaged, many = call("picture", data=DOT[:32]), call("picture", times=17)
+    assert ("left out. It is damaged" in damaged.text, damaged.pictures) == (True, ())
+    assert (many.text.endswith("left out: a result may have 16]"), len(many.pictures)) == (True, 16)
 
 
 def test_tools_of_one_name_reach_their_own_servers(serve):
