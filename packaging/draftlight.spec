@@ -42,8 +42,8 @@ def llama_cpp_libraries():
     """With Vulkan's loader if this machine has one, so that the library also starts where no GPU's driver brings it."""
     backend = "metal" if sys.platform == "darwin" else "vulkan"
     found = collect_dynamic_libs("llama_cpp", search_patterns=["*.dll", "*.dylib", "*.so", "*.so.*"])
-    if not any(f"ggml-{backend}" in Path(path).name for path, _ in found):
-        sys.exit(f"The application includes llama.cpp's {backend} build. `python launch.py setup build` installs it.")
+    if not all(any(name in Path(path).name for path, _ in found) for name in (f"ggml-{backend}", "mtmd")):
+        sys.exit(f"The application needs llama.cpp's {backend} build with mtmd. Run `python launch.py setup build`.")
     loader = sys.platform == "win32" and ctypes.util.find_library("vulkan-1")  # Elsewhere PyInstaller finds it.
     return found + [(loader, "llama_cpp/lib")] * bool(loader)
 

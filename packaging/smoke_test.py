@@ -70,6 +70,7 @@ def check_lazy_imports(program: Path, folder: Path, packaged: bool) -> None:
     require(report := json.loads(run(program, folder, "doctor", "--json")), "doctor describes the machine")
     if packaged:
         require(report["llama_cpp"].startswith("llama-cpp-python"), f"llama.cpp starts: {report['llama_cpp']}")
+        require("cannot see" not in report["llama_cpp"], "llama.cpp's vision towers load")
     require(json.loads(run(program, folder, "chats", "export", "--json"))["chats"] == [], "the store opens")
     (folder / "chat.json").write_bytes('[{"role": "user", "content": "Привет, как дела?"}]'.encode("cp1251"))
     run(program, folder, "chats", "import", "chat.json")

@@ -24,7 +24,7 @@ class Bench(HTTPServer):
         self.wheels = {build: [WHEEL] for build in ("cpu", "metal", "vulkan", "cu130", "rocm72")}
         self.gpus, self.tools, self.features, self.gcc, self.has_driver = (), (), "+avx2,+fma,+f16c", "12", True
         self.fault = None
-        """`corrupt`, or `crash` for a published wheel that does not start."""
+        """`corrupt`, or for a published wheel `crash` if it does not start, and `blind` if it has no mtmd."""
         self.requests, self.compiled, self.installed = [], [], None
         self.may_send = threading.Event()
         self.may_send.set()
@@ -41,7 +41,9 @@ class Bench(HTTPServer):
     def survey(self):
         if self.fault == "crash" and self.installed.startswith("published"):
             return Installation(problem="does not start")
-        return Installation(library.VERSION, self.gpus * (self.has_driver and not self.installed.endswith("cpu")))
+        gpus = self.gpus * (self.has_driver and not self.installed.endswith("cpu"))
+        sees = self.fault != "blind" or not self.installed.startswith("published")
+        return Installation(library.VERSION, gpus, sees=sees)
 
 
 class _Handler(BaseHTTPRequestHandler):

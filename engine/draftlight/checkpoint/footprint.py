@@ -11,6 +11,7 @@ from draftlight.checkpoint.description import Experts, Matrix, Model
 from draftlight.checkpoint.families import text_config
 from draftlight.checkpoint.file_layout import FileLayout
 from draftlight.checkpoint.formats import EIGHT_BITS, FLOAT_KINDS, FORMATS
+from draftlight.checkpoint.gguf.mmproj_size import MmprojSize, mmproj_size
 from draftlight.checkpoint.tower import Tower
 from draftlight.system.errors import UnsupportedError
 
@@ -65,6 +66,8 @@ class Footprint:
     hosted: bool = False
     """It is a trained drafter, which runs inside its target's runner."""
     tower: Tower | None = field(default=None, compare=False, repr=False)
+    mmproj: MmprojSize | None = None
+    """The tower as llama.cpp runs it."""
 
     @property
     def picture_rows(self) -> int:
@@ -128,6 +131,7 @@ def measure(checkpoint: Checkpoint) -> Footprint:
         counts = (math.prod(one.shape) * (2 if one.kind == "U8" else 1) for one in checkpoint.tensors.values())
         found = Footprint(parameters=sum(counts), kv_bytes_per_token=kv_bytes_per_token(checkpoint.config_values))
     found = replace(found, max_context=checkpoint.max_context, is_gguf=checkpoint.is_gguf, tower=checkpoint.tower)
+    found = replace(found, mmproj=mmproj_size(checkpoint.mmproj) if checkpoint.mmproj else None)
     return replace(found, layout=checkpoint.layout, needs_llama_cpp=bool(checkpoint.needs_llama_cpp))
 
 

@@ -327,7 +327,8 @@ def _llama_plan(
     found = llama_memory.plan(model, context, room, drafting, all_room)
     if frugal or not place.has_cards:  # A built-in GPU would keep each cached expert twice in the same memory.
         return found
-    in_main = found.total - found.gpu_bytes + sum(draft.total for draft in drafts if draft.runner == "cpu")
+    in_main = found.total + found.tower - found.gpu_bytes
+    in_main += sum(draft.total for draft in drafts if draft.runner == "cpu")
     spare = int(_USABLE_MAPPED * machine.main_memory().free) - llama_memory.OVERHEAD - in_main
     return llama_memory.with_expert_cache(model, found, room, spare)
 

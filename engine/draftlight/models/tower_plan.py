@@ -1,4 +1,4 @@
-"""The memory of a pair's vision towers. llama.cpp's own are in that runner's plan."""
+"""The memory of a pair's vision towers."""
 
 from collections.abc import Sequence
 
@@ -14,9 +14,13 @@ def towers_bytes(models: Sequence[Footprint], plans: Sequence[MemoryPlan], on_gp
     towers = [
         model.tower for model, plan in zip(models, plans, strict=True) if model.tower and plan.runner != LLAMA_CPP
     ]
-    if not towers or not (models[0].tower or getattr(models[0], "mmproj", None)):
+    if not (models[0].tower or models[0].mmproj):
         return 0
+    in_library = sum(plan.tower for plan in plans)
+    if not towers:
+        return in_library
     if on_gpu:
-        return sum(tower_bytes(tower, True) for tower in towers)
+        return in_library + sum(tower_bytes(tower, True) for tower in towers)
     halves = "+avx512bf16" in processor_features()
-    return LIBRARY_BYTES * (plans[0].runner == "cpu") + sum(tower_bytes(one, halves) + KEPT_BYTES for one in towers)
+    torch = LIBRARY_BYTES * (plans[0].runner in ("cpu", LLAMA_CPP))
+    return in_library + torch + sum(tower_bytes(one, halves) + KEPT_BYTES for one in towers)

@@ -9,7 +9,7 @@ from draftlight.runners.state import LostStateError, Snapshot, State, Stateful, 
 from draftlight.runners.state_pool import LEAST_TOKENS, Kept, StatePool
 from draftlight.system.errors import CancelledError
 from draftlight.trace.events import Notice
-from draftlight.vision.spans import Vision, pass_end, whole_spans
+from draftlight.vision.spans import PictureToken, Vision, pass_end
 
 _OPEN_TOKENS = 8
 """A snapshot must reach so far before its place: a template writes the start of a reply anew in the next turn."""
@@ -131,7 +131,7 @@ class PromptCache:
         stops, done = self._stops(runner, tokens, start) if runner else [], start
         while True:
             due = done in stops or done - reach(self._snapshots, tokens) >= _GAP_IN_A_PROMPT
-            if runner and due and whole_spans(tokens, done, causal_too=True) == done:
+            if runner and due and _past_span(tokens, done) == done:
                 runner.hold(tokens[:done])
                 self._take_snapshot(runner, tokens[:done])
             if done == len(tokens):
@@ -221,8 +221,7 @@ class PromptCache:
         """Where snapshots are due: where the new text begins, at the landmarks, and at the prompt's end."""
         early = max(_OPEN_TOKENS - runner.lookback, 0)
         places = sorted(place - early for place in (*self._landmarks, len(tokens)))
-        # llama.cpp cannot go back into a picture, and no later prompt parts from this one there.
-        places = [whole_spans(tokens, place, causal_too=True) for place in places if start < place <= len(tokens)]
+        places = [_past_span(tokens, place) for place in places if start < place <= len(tokens)]
         # A snapshot that looks back far enough serves the place before it too, which spares a pass.
         places = [place for place in places if not any(0 < later - place < runner.lookback for later in places)]
         stops, last = [], reach(self._snapshots, tokens)
@@ -243,3 +242,9 @@ class PromptCache:
                     worth[serving[-1]] = max(worth[serving[-1]], runner.context / (1 + rank))
             del old[worth.index(min(worth))]
         self._snapshots.append(runner.snapshot())
+
+
+def _past_span(tokens: list[int], place: int) -> int:
+    """The end of the span that a place lies in. No prompts part inside one, and llama.cpp cannot go back there."""
+    last = tokens[place - 1] if place else None
+    return min(place - last.row - 1 + last.span.length, len(tokens)) if isinstance(last, PictureToken) else place

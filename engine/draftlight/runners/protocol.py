@@ -48,6 +48,10 @@ class MemoryPlan:
     """How many copies of a recurrent state llama.cpp keeps to take guesses back."""
     flash: bool = True
     """llama.cpp may use flash attention."""
+    tower: int = 0
+    """What llama.cpp's vision tower takes once a picture comes. It is no part of the `total`."""
+    picture_pass: int = 0
+    """llama.cpp has room for a pass of so many rows that see each other, even if a chunk is shorter."""
     tower_on_cpu: bool = False
     """The GPU has no room for the vision tower."""
     head_rows: int = 0

@@ -105,10 +105,10 @@ def placeholder_ids(tokens: Sequence[int]) -> list[int]:
     return [token.span.placeholder if isinstance(token, PictureToken) else token for token in tokens]
 
 
-def whole_spans(tokens: Sequence[int], length: int, *, causal_too: bool = False) -> int:
+def whole_spans(tokens: Sequence[int], length: int) -> int:
     """The most tokens up to `length` that end inside no span whose rows see each other."""
     last = tokens[length - 1] if length else None
-    if isinstance(last, PictureToken) and (causal_too or last.span.both_ways) and last.row + 1 < last.span.length:
+    if isinstance(last, PictureToken) and last.span.both_ways and last.row + 1 < last.span.length:
         return length - last.row - 1
     return length
 

@@ -47,4 +47,5 @@ def llama_cpp_status() -> str:
     if (found := library.installation()).problem:
         return f"It {found.problem}, for more GGUF files and for Apple's, AMD's and Intel's GPUs."
     gpus = [f"{gpu.description} ({gpu.name}, {format_size(gpu.free_bytes)} free)" for gpu in found.gpus]
-    return f"llama-cpp-python {found.version}, with {' and '.join(gpus) or 'no GPU'}."
+    blind = "" if found.sees else f" It cannot see pictures, since it {library.NO_TOWERS}."
+    return f"llama-cpp-python {found.version}, with {' and '.join(gpus) or 'no GPU'}.{blind}"

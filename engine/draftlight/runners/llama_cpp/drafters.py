@@ -3,6 +3,9 @@
 A drafter has a context of its own, whose cache it fills from the target's hidden states. It does that late: before a
 guess, or before the target's next pass overwrites them. So it never reads a rejected token, and while it rests it
 reads several tokens at once.
+
+All read a picture through the target's hidden states. An MTP layer also gets its rows, at the target's positions. The
+kinds that tap layers know only plain positions, and count slots.
 """
 
 from abc import ABC, abstractmethod
@@ -14,6 +17,7 @@ import numpy as np
 
 from draftlight.checkpoint.drafters.library import LibraryDrafter
 from draftlight.runners.llama_cpp.hidden_states import FINAL, HiddenStates
+from draftlight.runners.llama_cpp.pictures import Pictures
 from draftlight.runners.protocol import shared_prefix
 from draftlight.system.llama_cpp.binding import llama
 from draftlight.system.llama_cpp.context import Context, Floats, State
@@ -29,10 +33,12 @@ class Guessed(NamedTuple):
 
 
 class Guest(ABC):
-    """`text` is the target's own list of the tokens in its cache."""
+    """`text` is the target's own list of the tokens in its cache, and `pictures` are those among them."""
 
-    def __init__(self, model: LibraryDrafter, context: Context, target: Context, text: list[int]) -> None:
-        self.model, self.context, self._text = model, context, text
+    def __init__(
+        self, model: LibraryDrafter, context: Context, target: Context, text: list[int], pictures: Pictures
+    ) -> None:
+        self.model, self.context, self._text, self._pictures = model, context, text, pictures
         layers, last = model.layers or (FINAL,), llama.llama_model_n_layer(target.model)
         layers = layers if model.block else tuple(FINAL if layer == last else layer for layer in layers)
         self.states = HiddenStates(target, context, layers, only_outputs=model.shares_cache)
@@ -70,7 +76,8 @@ class Guest(ABC):
         """Before the target does."""
         self._drop_guesses(length)
         self.states.cut(length)
-        self._shorten(length if self.model.block else length + 1)
+        is_row = min(self._read[length : length + 1], default=0) < 0  # A picture's first cannot stay without the rest.
+        self._shorten(length if self.model.block or is_row else length + 1)
 
     def settle(self, length: int) -> None:
         """Have just so many tokens read."""
@@ -119,8 +126,10 @@ class Guest(ABC):
 class Stepping(Guest):
     """Guesses a token a pass, from a token beside the hidden state before it: first the target's, then its own."""
 
-    def __init__(self, model: LibraryDrafter, context: Context, target: Context, text: list[int]) -> None:
-        super().__init__(model, context, target, text)
+    def __init__(
+        self, model: LibraryDrafter, context: Context, target: Context, text: list[int], pictures: Pictures
+    ) -> None:
+        super().__init__(model, context, target, text, pictures)
         llama.llama_set_embeddings_nextn(context.handle, True, True)
         self._own: list[Floats] = []
         """Its hidden state after each token of the path."""
@@ -129,7 +138,7 @@ class Stepping(Guest):
 
     def guess(self, length: int, path: list[int], depth: int) -> Guessed:
         done = min(shared_prefix(self._path, path), len(path) - 1) if length == self._after else 0
-        start, shares_cache = max(length - self._shift, 0), self.model.shares_cache
+        start, shares_cache = self._position(length), self.model.shares_cache
         if shares_cache and not length:  # It would attend to nothing, on which the library aborts.
             return Guessed(np.zeros(self.context.vocab_size, np.float32))
         if not done:
@@ -148,9 +157,18 @@ class Stepping(Guest):
         first = max(start, self._shift)
         if self.model.shares_cache or first >= start + len(tokens):
             return
-        for states in _batches(self._states_before(range(first, start + len(tokens)))):
-            self.context.decode(tokens[first - start :][: len(states)], first - self._shift, 0, states)
-            first += len(states)
+        pairs = zip(tokens[first - start :], self._states_before(range(first, start + len(tokens))), strict=True)
+        for (are_rows, _), run in groupby(pairs, lambda pair: (pair[0] < 0, type(pair[1]))):
+            ids, states = zip(*run, strict=True)
+            if are_rows and not self.model.layers:
+                self.context.decode_rows(*self._pictures.rows(first, len(ids)), states=states)
+            else:
+                ids = (self._pictures.at(first).placeholder,) * len(ids) if are_rows else ids
+                self.context.decode(ids, self._position(first), 0, states)
+            first += len(ids)
+
+    def _position(self, slot: int) -> int:
+        return max(slot - self._shift, 0) if self.model.layers else self._pictures.position(slot)
 
     def _states_before(self, positions: range) -> Sequence[State]:
         states = [self.states[position - 1] for position in positions if position]
@@ -159,14 +177,16 @@ class Stepping(Guest):
 
     def _trim(self) -> None:
         if not self.model.shares_cache:
-            self.context.cut(max(len(self._read) - self._shift, 0))
+            self.context.cut(self._position(len(self._read)))
 
 
 class Filling(Guest):
     """Guesses a block in one pass, over the text's last token and masks."""
 
-    def __init__(self, model: LibraryDrafter, context: Context, target: Context, text: list[int]) -> None:
-        super().__init__(model, context, target, text)
+    def __init__(
+        self, model: LibraryDrafter, context: Context, target: Context, text: list[int], pictures: Pictures
+    ) -> None:
+        super().__init__(model, context, target, text, pictures)
         llama.llama_set_embeddings_nextn(context.handle, True, not model.candidates)
         llama.llama_set_causal_attn(context.handle, model.causal)
         self._size = 0

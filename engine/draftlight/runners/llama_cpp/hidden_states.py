@@ -51,6 +51,12 @@ class HiddenStates:
         self.kept = {at: self.copy(at) for at in positions if at in self}
         self._last_pass = range(0)
 
+    def assume(self, position: int) -> None:
+        """Zeros stand in for a state that is gone."""
+        width = llama.llama_model_n_embd(self._target.model)
+        sizes = (self._target.hidden_size if layer == FINAL else width for layer in self._layers)
+        self.kept[position] = np.zeros(sum(sizes), np.float32)
+
     def copy(self, position: int) -> Floats:
         return self._on_host(position).copy() if position in self._last_pass else self.kept[position]
 

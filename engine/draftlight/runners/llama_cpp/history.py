@@ -15,13 +15,18 @@ _STALE = 32
 
 
 class Cache(Protocol):
-    chunk: int
     recurrent: bool
     undo: int
     """A recurrent model can take back so many of a pass's tokens, once, if that pass had at most one more."""
 
     @property
     def window(self) -> int: ...
+
+    def next_pass(self, tokens: Sequence[int], start: int) -> int:
+        """How many of these tokens it takes at once."""
+
+    def whole(self, length: int) -> int:
+        """As much of this length as it can go on from. Some pictures cannot be cut."""
 
     def run(self, tokens: Sequence[int], start: int, last: int) -> None: ...
 
@@ -49,7 +54,8 @@ class History:
 
     def usable(self, shared: int) -> int:
         """How many of the first `shared` tokens can be kept."""
-        cache, surplus = self._cache, len(self._tokens) - shared
+        shared = (cache := self._cache).whole(shared)
+        surplus = len(self._tokens) - shared
         if cache.recurrent:
             direct = surplus <= self._undoable
         else:
@@ -60,7 +66,7 @@ class History:
         """Hold the first `shared` tokens and then the new ones. So many of the last get logits, or are guesses."""
         wanted = [*self._tokens[:shared], *new]
         try:
-            self._go_back(shared)
+            self._go_back(self._cache.whole(shared))
             if last:
                 self._prepare(wanted, len(wanted) - last, len(wanted) - guesses)
             self._run(wanted, last)
@@ -70,14 +76,18 @@ class History:
             raise
 
     def restore(self, length: int, snapshot: Any) -> None:
-        """Of the layers that forget, as they were after so many tokens."""
+        """Of the layers that forget, as they were after so many tokens. If the others cannot follow, none is kept."""
+        if self._cache.whole(length) < length:
+            self.clear()
+            return
         self._cache.restore(snapshot)
         self._cache.cut(length)
         self._tokens[length:], self._undoable = [], 0
         self._latest = (length, snapshot) if self._cache.recurrent else (0, None)
 
     def _copied_by(self, length: int) -> int:
-        return self._latest[0] if self._latest[0] <= length else 0
+        copied = self._latest[0]
+        return copied if copied <= length and self._cache.whole(copied) == copied else 0
 
     def _go_back(self, length: int) -> None:
         if length == len(self._tokens):
@@ -93,7 +103,7 @@ class History:
     def _prepare(self, wanted: list[int], first_output: int, text_length: int) -> None:
         """Leave one pass to do, whose guesses can be taken back."""
         cache, guessing = self._cache, len(wanted) > text_length
-        long = len(wanted) - len(self._tokens) > cache.chunk
+        long = len(self._tokens) + cache.next_pass(wanted[len(self._tokens) :], len(self._tokens)) < len(wanted)
         if long or (cache.recurrent and guessing and first_output - len(self._tokens) > _BACKLOG):
             self._run(wanted[: min(first_output, text_length)])
         length = len(self._tokens)
@@ -105,7 +115,8 @@ class History:
             self._latest = length, cache.save()
 
     def _run(self, wanted: list[int], last: int = 0) -> None:
-        while new := wanted[len(self._tokens) :][: self._cache.chunk]:
+        while rest := wanted[len(self._tokens) :]:
+            new = rest[: self._cache.next_pass(rest, len(self._tokens))]
             self._cache.run(new, len(self._tokens), last)
             self._tokens += new
             self._undoable = len(new) - 1 if len(new) <= self._cache.undo + 1 else 0

@@ -12,6 +12,7 @@ from draftlight.runners.protocol import SMALLEST_CONTEXT, USABLE, MemoryPlan
 from draftlight.system.llama_cpp.facts import LlamaGpu
 from draftlight.system.sizes import format_size
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.memory import KEPT_BYTES
 
 NAME = "llama.cpp"
 OVERHEAD = 400 * 10**6
@@ -56,10 +57,10 @@ def plan(model: Footprint, context: int, room: int, drafting: bool = False, all_
     The KV cache gets 8 bits only if 16 would push layers off the GPUs, take half their room from experts, or not fit.
     """
     layout = layout_of(model)
-    exact = _split(layout, context, room, drafting, kv_8bit=False)
+    exact = _split(model, context, room, drafting, kv_8bit=False)
     if not layout.takes_8bit_kv:
         return exact
-    small = _split(layout, context, room, drafting, kv_8bit=True)
+    small = _split(model, context, room, drafting, kv_8bit=True)
     crowds = bool(exact.host_experts) and 2 * kv_bytes(model, context) > room
     helps = small.gpu_layers > exact.gpu_layers or crowds or exact.total > all_room >= small.total
     return small if helps and small.cache < exact.cache else exact
@@ -74,8 +75,10 @@ def _slots(layer: FileLayer, context: int) -> int:
     return min(context, -(-(layer.window + GPU_CHUNK) // 256) * 256) if layer.window else context
 
 
-def _split(layout: FileLayout, context: int, room: int, drafting: bool, kv_8bit: bool) -> MemoryPlan:
-    """A token reads few of the experts, so they leave the GPUs first, and then the first layers."""
+def _split(model: Footprint, context: int, room: int, drafting: bool, kv_8bit: bool) -> MemoryPlan:
+    """A token reads few of the experts, so they leave the GPUs first, then a vision tower, then the first layers."""
+    layout, mmproj = layout_of(model), model.mmproj
+    tower = mmproj.weights + mmproj.workspace + OVERHEAD if mmproj else 0  # It has a process of its own.
     layers, state = layout.layers, sum(layer.state_bytes for layer in layout.layers)
     undo = min(_UNDO_BYTES // state, _MOST_UNDO) if state and not drafting else 0
 
@@ -89,6 +92,8 @@ def _split(layout: FileLayout, context: int, room: int, drafting: bool, kv_8bit:
     found = replace(
         found, workspace=workspace, undo=undo, chunk=GPU_CHUNK, kv_8bit=kv_8bit, table_on_disk=layout.on_disk > 0
     )
+    if mmproj:
+        found = replace(found, tower=tower + KEPT_BYTES, picture_pass=mmproj.one_pass, tower_on_cpu=True)
     left, count = room - workspace, 0
     for size in (layout.head, *(layer.weights + cache(layer) for layer in reversed(layers))):
         if size > left:
@@ -98,7 +103,10 @@ def _split(layout: FileLayout, context: int, room: int, drafting: bool, kv_8bit:
         chunk = 256 if any(layer.experts for layer in layers) else 64
         scores = 4 * chunk * context * layout.hidden_size // 64
         flash = kv_8bit or scores > _MOST_SCORES
+        scores = scores * max(chunk, found.picture_pass) // chunk
         return replace(found, chunk=chunk, flash=flash, workspace=workspace + scores * (not flash))
+    if count > len(layers) and 0 < tower <= left:
+        found, left = replace(found, tower_on_cpu=False), left - tower
     kept_out = []
     for number in _spread(range(len(layers) + 1 - count, len(layers))):
         if count > len(layers) and layers[number].experts <= left:
@@ -155,7 +163,8 @@ def choose_context(model: Footprint, largest: int, room: int, plan_for: Callable
         return not (room and left_behind(model, found)) and (kv_8bit or not found.kv_8bit)
 
     if (exact := most(partial(is_whole, kv_8bit=False))) >= wanted:
-        return exact
+        beside_tower = most(lambda size: size <= exact and not plan_for(size).tower_on_cpu)
+        return beside_tower if beside_tower >= wanted else exact
     if any(layer.experts for layer in layout_of(model).layers):  # The context costs it only cached experts.
         return wanted
     # A dense model loses much of its speed with the first layers that leave, which a shorter context can prevent.

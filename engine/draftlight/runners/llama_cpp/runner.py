@@ -19,6 +19,8 @@ from draftlight.runners.llama_cpp.copies import Copies
 from draftlight.runners.llama_cpp.hosted import HostedRunner
 from draftlight.runners.llama_cpp.memory import ROWS
 from draftlight.runners.llama_cpp.picking import pack, unflatten
+from draftlight.runners.llama_cpp.pictures import MissingRowsError, supply
+from draftlight.runners.llama_cpp.vision import LlamaVision
 from draftlight.runners.protocol import MemoryPlan, RunnerOptions, shared_prefix
 from draftlight.runners.sampling import Floats, SampledToken, SamplingParams
 from draftlight.runners.state import Blob, LostStateError, Snapshot, State
@@ -28,6 +30,7 @@ from draftlight.system.llama_cpp import library
 from draftlight.system.machine import usable_cores
 from draftlight.system.remote import CrashError, Remote
 from draftlight.trace.events import Notice, Progress
+from draftlight.vision.spans import PictureToken, spans_in
 
 SESSION = "draftlight.runners.llama_cpp.session"
 
@@ -59,6 +62,13 @@ class LlamaCppRunner:
         if planned is None:
             library.look_again()
         self._model, self._gpus = measure(checkpoint), gpus_for(options.device)
+        self.vision: LlamaVision | None = None
+        self.no_vision = ""
+        """Why it has no `vision` though the model has an `mmproj` file."""
+        if self._model.mmproj and library.installation().sees:
+            self.vision = LlamaVision(checkpoint, self._model.mmproj, self._threads)
+        elif self._model.mmproj:
+            self.no_vision = f"llama.cpp {library.NO_TOWERS}"
         self.notices = self._place(options, memory.room_on(self._gpus), planned)
 
     def _place(self, options: RunnerOptions, room: int, planned: MemoryPlan | None = None) -> list[Notice]:
@@ -81,6 +91,13 @@ class LlamaCppRunner:
         behind = memory.left_behind(model, self._plan) if self._gpus else None
         told = [f"{self._name} is slower, because {behind} stay in main memory: the GPU {cause}."] if behind else []
         told += memory.notes(model, self._plan)
+        if self.vision and self._gpus:
+            gpu = max(self._gpus, key=lambda gpu: gpu.free_bytes)
+            # A built-in GPU has the memory that the CPU would use too.
+            self.vision.tower.gpu = gpu.name if gpu.integrated or not self._plan.tower_on_cpu else None
+            told += ["Pictures are slower, because the GPU has no room for the vision tower."] * (
+                not self.vision.tower.gpu
+            )
         places = [f"{gpu.description} ({gpu.name})" for gpu in self._gpus if self._plan.gpu_layers]
         places += [f"CPU, {self._threads} thread{'s' * (self._threads != 1)}"] * (bool(behind) or not places)
         self.chunk, self.description = self._plan.chunk, f"{' and '.join(places)}, the file's own weights"
@@ -130,7 +147,8 @@ class LlamaCppRunner:
 
     def cached(self, tokens: Sequence[int]) -> int:
         shared = shared_prefix(self.tokens, tokens)
-        return int(self._call("usable", shared)) if self.needs_snapshots and 0 < shared < len(self._tokens) else shared
+        in_doubt = shared and (tokens[shared - 1] < 0 or (self.needs_snapshots and shared < len(self._tokens)))
+        return int(self._call("usable", shared)) if in_doubt else shared
 
     def prefill(self, tokens: Sequence[int]) -> None:
         if self.cached(tokens) < len(tokens):
@@ -162,7 +180,7 @@ class LlamaCppRunner:
         self._running()
         shared = min(shared_prefix(self._tokens, tokens), length)
         self._check([*(new := tokens[shared:length]), *path])
-        moved, found = self._call("guess", shared, new, path, *arguments)
+        moved, found = self._read(tokens, "guess", shared, new, path, *arguments)
         if moved:
             self._tokens[shared:] = new
         return found
@@ -173,6 +191,8 @@ class LlamaCppRunner:
     def close(self) -> None:
         self._remote, self._drafter, self._tokens = None, None, []
         self._held.close()
+        if self.vision:
+            self.vision.close()
 
     @property
     def tokens(self) -> Sequence[int]:
@@ -185,17 +205,16 @@ class LlamaCppRunner:
     def state_format(self) -> str:
         plan, drafter = self._plan, self._drafter and self._drafter.fingerprint
         gpus = [gpu.name for gpu in self._gpus if plan.gpu_layers]
-        return repr(
-            (self.name, library.installation().version, self._fingerprint, drafter, gpus, plan.kv_8bit, plan.flash)
-        )
+        version = library.installation().version
+        return repr((self.name, version, self._fingerprint, drafter, gpus, plan.kv_8bit, plan.flash, plan.picture_pass))
 
     def snapshot(self) -> Snapshot:
         return Snapshot(self._tokens[:], len(self._tokens), self._copies.make(whole=False))
 
     def restore(self, length: int, snapshot: Snapshot) -> None:
         handle = self._copies.bring(snapshot.data)
-        self._call("restore_snapshot", length, id(handle))
-        del self._tokens[length:]
+        held = self._call("restore_snapshot", length, id(handle))
+        del self._tokens[held:]
 
     def save_kv(self, lasting: bool) -> Blob:
         self._running()
@@ -226,15 +245,37 @@ class LlamaCppRunner:
     ) -> Any:
         if not last <= len(tokens) <= self.context or last > ROWS:
             raise ValueError(f"Cannot score {last} of {len(tokens)} tokens in a context of {self.context}.")
+        if last and min(tokens[-last:]) < 0:
+            raise ValueError("A picture's rows get no logits.")
         require_not_overwritten([*self._stamps, *(self._drafter.stamps if self._drafter else ())])
         self._running()
         shared = min(shared_prefix(self._tokens, tokens), len(tokens) - last)
         self._check(new := tokens[shared:])
-        found = self._call(method, shared, new, last, guesses, *arguments)
+        found = self._read(tokens, method, shared, new, last, guesses, *arguments)
         self._tokens[shared:] = new
         return found
 
+    def _read(self, tokens: Sequence[int], method: str, shared: int, new: Sequence[int], *arguments: object) -> Any:
+        """Call a method that reads on. The child may first ask for the rows of pictures among these tokens."""
+        held, supplied = self._tokens, False
+        while True:
+            try:
+                found = self._call(method, shared, new, *arguments)
+                break
+            except MissingRowsError as error:
+                self._tokens, supplied = held[:shared], True
+                slots = range(error.args[0], shared + len(new))
+            assert self.vision
+            spans = spans_in(tokens[: slots.stop], slots.start)
+            rows = [supply(at, one.both_ways, one.placeholder, self.vision.encoded(one), slots) for at, one in spans]
+            self._call("supply", rows)
+        if supplied:
+            self._call("supply", [])
+        return found
+
     def _check(self, tokens: Sequence[int]) -> None:
+        if self.vision and min(tokens, default=0) < 0:
+            tokens = [token for token in tokens if not isinstance(token, PictureToken)]
         if tokens and not 0 <= min(tokens) <= max(tokens) < self.vocab_size:
             raise ValueError(f"The model has no token {max(tokens)}.")
 

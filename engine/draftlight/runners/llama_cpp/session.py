@@ -15,6 +15,7 @@ from draftlight.runners.llama_cpp.history import History
 from draftlight.runners.llama_cpp.kv_cache import KvCache
 from draftlight.runners.llama_cpp.memory import EXPERTS_ON_CPU, ROWS
 from draftlight.runners.llama_cpp.picking import Flat, Place, flatten, pick_among_few, unpack
+from draftlight.runners.llama_cpp.pictures import MissingRowsError, Supplied
 from draftlight.runners.protocol import MemoryPlan
 from draftlight.runners.sampling import Floats, SampledToken, SamplingParams
 from draftlight.runners.state import Part
@@ -51,13 +52,26 @@ class Session(History):
         self._target = Context(model, name, **_context_values(plan, context, threads))
         if not self._target.memory:
             raise UnsupportedError(f"{name} cannot be used: it keeps no cache, like the models that write no text.")
-        self._own, self._outputs = KvCache(self._target), 0
+        self._own, self._outputs = KvCache(self._target, plan.chunk), 0
         self._copies: dict[int, list[Part]] = {}
         super().__init__(self._own)
 
     def facts(self) -> tuple[int, bool]:
         """The size of the vocabulary, and whether any layers forget."""
         return self._target.vocab_size, self._own.recurrent or bool(self._own.window)
+
+    def supply(self, rows: list[Supplied]) -> None:
+        self._own.pictures.supplied = rows
+
+    def advance(self, shared: int, new: Sequence[int], last: int, guesses: int) -> None:
+        """Only the cache knows how far it must go back, so it asks for the pictures that it will read."""
+        pictures = self._own.pictures
+        if pictures.placed or min(new, default=0) < 0:
+            start = self.usable(shared)
+            first = next((at for at, token in enumerate([*self._tokens[start:shared], *new], start) if token < 0), None)
+            if first is not None and not (pictures.supplied and pictures.supplied[0].first <= first):
+                raise MissingRowsError(first)
+        super().advance(shared, new, last, guesses)
 
     def score(self, shared: int, new: Sequence[int], last: int, guesses: int, place: Place) -> list[Flat]:
         """`advance`, and sample along the chain for as long as its guesses are right. A constraint holds one place."""
@@ -102,8 +116,10 @@ class Session(History):
     def keep_copies(self, keys: list[int]) -> None:
         self._copies = {key: self._copies[key] for key in keys if key in self._copies}
 
-    def restore_snapshot(self, length: int, key: int) -> None:
+    def restore_snapshot(self, length: int, key: int) -> int:
+        """Gives how many tokens it then holds."""
         self.restore(length, self._copies[key])
+        return len(self._tokens)
 
     def restore_whole(self, key: int) -> None:
         self.clear()
@@ -122,7 +138,8 @@ class Session(History):
         else:
             values["ctx_type"] = llama.LLAMA_CONTEXT_TYPE_MTP
         kind = Filling if drafter.block else Stepping
-        self._own.guest = guest = kind(drafter, Context(model, drafter.name, **values), target, self._own.tokens)
+        context = Context(model, drafter.name, **values)
+        self._own.guest = guest = kind(drafter, context, target, self._own.tokens, self._own.pictures)
         for length in (2, 3):  # A file that does not fit the target would abort on these.
             self._hold_for_guess(0, [0] * length)
             guest.guess(length, [0], 1)
@@ -142,9 +159,12 @@ class Session(History):
         assert guest
         if not new and guest.can_guess(shared):
             return False
-        self.advance(shared, new, int(bool(new) and guest.model.shares_cache), 0)
-        if not guest.can_guess(len(self._own.tokens)):
-            self.advance(len(self._own.tokens) - 1, self._own.tokens[-1:], 1, 0)
+        self.advance(shared, new, int(bool(new) and new[-1] >= 0 and guest.model.shares_cache), 0)
+        if not guest.can_guess(len(tokens := self._own.tokens)):
+            if tokens[-1] < 0:
+                self._own.repeat_last()
+            else:
+                self.advance(len(tokens) - 1, tokens[-1:], 1, 0)
         return True
 
     def guess(
@@ -176,7 +196,8 @@ class Session(History):
 
 def _context_values(plan: MemoryPlan, context: int, threads: int) -> dict[str, Any]:
     values: dict[str, Any] = {"n_ctx": context, "n_rs_seq": plan.undo, "n_outputs_max": ROWS, "swa_full": False}
-    values |= {"n_batch": plan.chunk, "n_ubatch": plan.chunk, "n_threads": threads, "n_threads_batch": threads}
+    values |= dict.fromkeys(("n_batch", "n_ubatch"), max(plan.chunk, plan.picture_pass))
+    values |= {"n_threads": threads, "n_threads_batch": threads}
     values |= {"moe_cache_size": plan.expert_cache, "moe_cache_cpu_share": EXPERTS_ON_CPU}
     if plan.kv_8bit:
         values["type_k"] = values["type_v"] = llama.GGML_TYPE_Q8_0

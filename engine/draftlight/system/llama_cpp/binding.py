@@ -35,8 +35,8 @@ def _log(level: int, text: bytes, _data: object) -> None:
         _errors.append(text.decode(errors="replace").strip())
 
 
-_LOG = llama.llama_log_callback(_log)
-llama.llama_log_set(_LOG, None)
+LOG = llama.llama_log_callback(_log)
+llama.llama_log_set(LOG, None)
 llama.llama_backend_init()
 
 
@@ -74,6 +74,14 @@ def gpus() -> tuple[LlamaGpu, ...]:
             found.append(LlamaGpu(name, description, total.value, free.value, on_a_mac or kind == _INTEGRATED))
     found = [gpu for gpu in found if not gpu.integrated] or found
     return tuple(gpu for gpu in found if gpu.name.rstrip("0123456789") == found[0].name.rstrip("0123456789"))
+
+
+def sees() -> bool:
+    try:
+        import llama_cpp.mtmd_cpp  # noqa: F401
+    except (FileNotFoundError, RuntimeError):  # The package's errors for a library that is missing or does not load.
+        return False
+    return True
 
 
 def load_model(files: list[Path], name: str, **values: Any) -> Any:

@@ -46,14 +46,21 @@ class Context:
         for index, token in enumerate(tokens):
             llama.llama_batch_ext_add_token(batch, 0, token)
             self._place(index, start + index, index >= len(tokens) - outputs)
-        for index, state in enumerate(states):
-            if isinstance(state, int):
-                llama.llama_batch_ext_set_embd_state_row(batch, index, state)
-            elif self.values.get("ctx_type") == llama.LLAMA_CONTEXT_TYPE_MTP:
-                llama.llama_batch_ext_set_embd_state(batch, index, _embedding(state))
-            else:
-                llama.llama_batch_ext_set_embd_token(batch, index, _embedding(state))
-        self._process(llama.LLAMA_PROCESS_TYPE_DECODE)
+        self._decode_beside(states)
+
+    def decode_rows(
+        self, rows: Floats, positions: NDArray[np.int32], both_ways: bool = False, states: Sequence[State] = ()
+    ) -> None:
+        """A picture's, in place of tokens. `positions` is [rows, 4]."""
+        llama.llama_batch_ext_clear(batch := self._batch)
+        for index, (row, position) in enumerate(zip(rows, positions.tolist(), strict=True)):
+            llama.llama_batch_ext_add_embd(batch, 0, _embedding(row))
+            llama.llama_batch_ext_set_pos(batch, index, (llama.llama_pos * 4)(*position))
+        llama.llama_set_causal_attn(self.handle, not both_ways)
+        try:
+            self._decode_beside(states)
+        finally:
+            llama.llama_set_causal_attn(self.handle, True)
 
     def inject(self, states: Sequence[State], start: int) -> None:
         """A block drafter makes its keys and values from the target's hidden states alone."""
@@ -72,8 +79,8 @@ class Context:
     def hidden(self, rows: int) -> Floats:
         return floats_at(llama.llama_get_embeddings_nextn(self.handle), rows, self.hidden_size)
 
-    def cut(self, length: int) -> bool:
-        return bool(llama.llama_memory_seq_rm(self.memory, 0, length, -1))
+    def cut(self, position: int) -> bool:
+        return bool(llama.llama_memory_seq_rm(self.memory, 0, position, -1))
 
     def state_size(self, flags: int = 0) -> int:
         return int(llama.llama_state_seq_get_size_ext(self.handle, 0, flags))
@@ -91,6 +98,16 @@ class Context:
     def close(self) -> None:
         llama.llama_batch_ext_free(self._batch)
         llama.llama_free(self.handle)
+
+    def _decode_beside(self, states: Sequence[State]) -> None:
+        for index, state in enumerate(states):
+            if isinstance(state, int):
+                llama.llama_batch_ext_set_embd_state_row(self._batch, index, state)
+            elif self.values.get("ctx_type") == llama.LLAMA_CONTEXT_TYPE_MTP:
+                llama.llama_batch_ext_set_embd_state(self._batch, index, _embedding(state))
+            else:
+                llama.llama_batch_ext_set_embd_token(self._batch, index, _embedding(state))
+        self._process(llama.LLAMA_PROCESS_TYPE_DECODE)
 
     def _add_states(self, states: Sequence[State], start: int, output: bool) -> None:
         llama.llama_batch_ext_clear(batch := self._batch)

@@ -2,6 +2,9 @@
 
 from typing import NamedTuple
 
+import numpy as np
+from numpy.typing import NDArray
+
 
 class LlamaGpu(NamedTuple):
     name: str
@@ -18,3 +21,17 @@ class Installation(NamedTuple):
     gpus: tuple[LlamaGpu, ...] = ()
     problem: str | None = None
     """Why it cannot be used, and the remedy. It goes on from "llama.cpp …"."""
+    sees: bool = True
+    """It was built with mtmd, which has the vision towers."""
+
+
+class Encoded(NamedTuple):
+    """What a vision tower makes of a picture or a tile."""
+
+    rows: NDArray[np.float32]
+    positions: NDArray[np.int32]
+    """[rows, 4]: in time, height, width and a fourth axis, if the span begins at 0."""
+    follows: NDArray[np.int32]
+    """1 for each of those that moves with the span's beginning, else 0."""
+    advance: int
+    """By how much the text's position goes on."""

@@ -16,6 +16,7 @@ from draftlight.system.llama_cpp.facts import Installation, LlamaGpu
 from draftlight.system.remote import CrashError, Remote
 
 SETUP = "`python launch.py setup llama`"
+NO_TOWERS = f"was built without its vision towers (mtmd). {SETUP} installs it anew, with them"
 VERSION = "0.3.38"
 """Of llama-cpp-python: the one that is set up, and the oldest that is accepted."""
 _BINDING = "draftlight.system.llama_cpp.binding"
@@ -78,7 +79,7 @@ def look_again() -> None:
 def _survey() -> Installation:
     try:
         with closing(Remote(_BINDING)) as remote:
-            return Installation(_version() or "", remote.call("gpus"))
+            return Installation(_version() or "", remote.call("gpus"), sees=remote.call("sees"))
     except CrashError as error:
         remedy = "Install or renew the GPU's driver" if getattr(sys, "frozen", False) else f"{SETUP} installs it anew"
         return Installation(problem=f"does not start: {_last_words(error)}. {remedy}")

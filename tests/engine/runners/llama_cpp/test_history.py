@@ -24,6 +24,12 @@ class Cache:
         self.computed = self.saves = 0
         self.fails = False
 
+    def next_pass(self, tokens, start):
+        return min(len(tokens), self.chunk)
+
+    def whole(self, length):
+        return length
+
     def run(self, tokens, start, last):
         assert 0 < len(tokens) <= self.chunk and last <= len(tokens)
         assert start == len(self.keys) and self.state == self.keys

@@ -14,6 +14,7 @@ from draftlight import NotEnoughMemoryError, Round, Settings, internal, models
 from draftlight.checkpoint import file_layout
 from draftlight.checkpoint.file_layout import FileLayer, FileLayout
 from draftlight.checkpoint.footprint import Footprint, measure
+from draftlight.checkpoint.gguf.mmproj_size import MmprojSize
 from draftlight.models.memory import estimate
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.llama_cpp import memory
@@ -69,6 +70,23 @@ def test_a_dense_model_takes_8_bits_before_a_shorter_context_and_that_before_a_s
     assert need.context in contexts and need.fits
     assert (need.plans[0].kv_8bit, "KV cache has 8 bits" in need.details) == (kv_8bit, kv_8bit)
     assert ("stay in main memory" in need.details) == is_split
+
+
+@pytest.mark.parametrize(
+    ("weights", "experts", "size", "on_gpu"),
+    [(3, 0, 12, True), (3.1, 0, 8, False), (9, 0, 8, False), (1, 18, 12, True), (3, 0, 0, False)],
+)
+def test_a_tower_takes_room_from_experts_and_a_long_context_but_never_from_a_layer(
+    monkeypatch, weights, experts, size, on_gpu
+):
+    blind, gpu = model(weights, experts), card(size) if size else None
+    seeing = replace(blind, mmproj=MmprojSize(GB, GB // 5, 512, 512))
+    without, need = (planned(monkeypatch, one, gpu) for one in (blind, seeing))
+    (before,), (plan,) = without.plans, need.plans
+    assert (plan.tower_on_cpu, plan.picture_pass, need.towers) == (not on_gpu, 512, 1_728_000_000)
+    assert (plan.gpu_layers, plan.kv_8bit, plan.chunk) == (before.gpu_layers, before.kv_8bit, before.chunk)
+    assert need.context >= min(without.context, 16384) and plan.gpu_bytes <= memory.room_on([gpu] if gpu else [])
+    assert plan.expert_cache < before.expert_cache or not experts
 
 
 def test_without_a_gpu_8_bits_serve_only_a_context_that_would_not_fit(monkeypatch):

@@ -53,6 +53,7 @@ def test_a_published_wheel_needs_no_compiler(here, gpus, build):
         ({"wheels": {}}, "status 404"),
         ({"fault": "corrupt"}, "arrived damaged"),
         ({"fault": "crash"}, "does not start"),
+        ({"fault": "blind"}, "cannot see pictures"),
         ({"features": "+avx"}, "can take an hour"),
     ],
 )
@@ -110,6 +111,14 @@ def test_options_mean_a_build_of_ones_own_which_is_kept_for_a_machine_like_this(
     assert (main([]), len(here.compiled)) == (0, 1)
     here.tools, here.features = ("c++",), "+avx2,+avx512f"
     assert (main([]), len(here.compiled), here.requests) == (0, 2, [])
+
+
+def test_a_kept_wheel_without_vision_towers_is_compiled_anew(here, monkeypatch):
+    here.tools, here.wheels, options = ("c++",), {}, compiling._cmake_options
+    monkeypatch.setattr(compiling, "_cmake_options", lambda *_: ["-DLLAVA_BUILD=OFF"])
+    assert main([]) == 0
+    monkeypatch.setattr(compiling, "_cmake_options", options)
+    assert (main([]), ["-DLLAVA_BUILD=ON" in one for one in here.compiled]) == (0, [False, True])
 
 
 @pytest.mark.parametrize(("gcc", "off"), [("12.2.0", True), ("14", False)])

@@ -68,7 +68,8 @@ def first_with_tools(builds: tuple[str, ...]) -> str:
 
 
 def _cmake_options(build: str, portable: bool) -> list[str]:
-    options = ["-DLLAVA_BUILD=OFF", *[f"-D{OPTIONS[build]}=ON"] * (build != "cpu"), *["-DGGML_NATIVE=OFF"] * portable]
+    options = ["-DLLAVA_BUILD=ON", "-DMTMD_VIDEO=OFF"]  # The first is the package's name for mtmd, which sees pictures.
+    options += [*[f"-D{OPTIONS[build]}=ON"] * (build != "cpu"), *["-DGGML_NATIVE=OFF"] * portable]
     if "+amx-int8" in processor_features() and PLATFORM == "linux":
         # With GCC 12, the stores that configure AMX's tiles are optimised away, and the first product crashes.
         major = output_of(_compiler() or "c++", "-dumpversion").partition(".")[0].strip()

@@ -54,6 +54,8 @@ def _install_first(builds: tuple[str, ...], portable: bool, progress: OnProgress
             with tempfile.TemporaryDirectory() as folder:
                 wheel = published.download_wheel(build, Path(folder), progress, cancel)
                 _install(wheel, portable, progress, cancel)
+            if not (portable or library.installation().sees):
+                raise DraftlightError("Its makers' wheel cannot see pictures.")
             return build
         except DraftlightError as error:
             check_cancel(cancel)
