@@ -10,6 +10,8 @@ def remedy(model: str) -> str:
     """It reads the disk, and never the network."""
     if missing := internal.missing_mmproj(model):
         return f"`{missing.command}` downloads what it lacks. Then load the model again."
+    if internal.is_on_disk(model) and models.look_up(model).sees:  # Its mmproj file may have come since the load.
+        return "With the files that it has now, it can: load it again, or on another runner."
     return _other_than(model, int(time.monotonic() // 60))
 
 

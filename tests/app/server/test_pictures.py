@@ -245,6 +245,10 @@ def test_a_model_that_cannot_see_says_so_and_names_one_that_can(serve, monkeypat
         assert BLIND["cannot_see"] in message and internal.seeing_model().name in message
     monkeypatch.setattr(internal, "missing_mmproj", lambda name: SimpleNamespace(command=f"get {name} --mmproj"))
     assert "`get target --mmproj` downloads" in refusal(served, CHAT, body(CHAT, [part(CHAT, RED)]))
+    monkeypatch.setattr(internal, "missing_mmproj", lambda _: None)
+    monkeypatch.setattr(internal, "is_on_disk", lambda _: True)
+    monkeypatch.setattr(draftlight.models, "look_up", lambda _: SimpleNamespace(sees=True))
+    assert "load it again" in refusal(served, CHAT, body(CHAT, [part(CHAT, RED)]))
     assert (served.engine.prompts, served.client.models.retrieve("target").vision) == ([], False)
 
 

@@ -1,5 +1,6 @@
 """Turns with tools, in the real window: a scripted model, and a real server on stdio."""
 
+import base64
 import shutil
 
 import pytest
@@ -9,13 +10,13 @@ from PySide6.QtTest import QTest
 
 from draftlight import internal
 from draftlight_app import turn
-from draftlight_app.store import Status
+from draftlight_app.store import Status, pictures_in
 from draftlight_app.tools import Servers
 from draftlight_app.window.chat.transcript import call_card
 from draftlight_app.window.chat.transcript.call_card import CallCard
 from draftlight_app.window.state.marks import Mark
 from draftlight_app.window.state.matches import find_matches
-from support.mcp_server import entry, logged, write_config
+from support.mcp_server import DOT, entry, logged, write_config
 from support.qt import until
 from support.scripted import Gate, make_round, make_rounds, split, tool_call
 from support.window import buttons, click, labels, marked, shown
@@ -213,3 +214,16 @@ async def test_a_question_in_another_chat_is_pointed_to_and_blocks_no_other_repl
     await answer(app, "Allow once")
     await app.idle()
     assert (app.conversation.messages[-1].answer, app.alerts) == ("It is 42.", "")
+
+
+async def test_a_results_picture_is_shown_and_goes_to_the_model_also_after_a_restart(app, start):
+    await start(tool_call("picture"), "A dot.", always=["picture"], sees=True)
+    app.send("Look")
+    await app.idle()
+    await app.close()
+    await app.start(has_tools=True, sees=True)
+    assert [one.name for one in cards(app)[0].pictures.pictures] == ["picture, picture 1"]
+    app.send("And now?")
+    await app.idle()
+    (result,) = (message for message in app.engine.prompts[-1] if message["role"] == "tool")
+    assert [one.data for one in pictures_in(result["content"])] == [base64.b64decode(DOT)]
