@@ -61,7 +61,7 @@ def their_reply(post, chat):
 
 
 @contextmanager
-def llama_server(server, gguf):
+def llama_server(server, gguf, *flags, reply=their_reply):
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
 
@@ -69,7 +69,7 @@ def llama_server(server, gguf):
         request = urllib.request.Request(f"http://127.0.0.1:{port}/{path}", json.dumps(body).encode())
         return urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request)
 
-    command = [server, "--model", gguf, "--host", "127.0.0.1", "--port", str(port)]
+    command = [server, "--model", gguf, "--host", "127.0.0.1", "--port", str(port), *flags]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL) as process:
         try:
             while process.poll() is None:
@@ -78,7 +78,7 @@ def llama_server(server, gguf):
                     break
                 except OSError:
                     time.sleep(0.2)
-            yield partial(their_reply, post)
+            yield partial(reply, post)
         finally:
             process.terminate()
 

@@ -70,7 +70,7 @@ class Assistant:
         theirs = target.config.per_layer_config[target.config.num_hidden_layers - 1]
         text = SHAPE | {"hidden_size": 32, "num_hidden_layers": 3, "layer_types": [_KINDS[0], *_KINDS]}
         text |= {"hidden_size_per_layer_input": 0, "vocab_size_per_layer_input": 0, "num_kv_shared_layers": 3}
-        text |= {"head_dim": target.config.per_layer_config[0].head_dim}
+        text |= {"head_dim": target.config.per_layer_config[0].head_dim, "vocab_size": target.config.vocab_size}
         text |= {"sliding_window": target.config.sliding_window, "global_head_dim": theirs.head_dim}
         text |= {"attention_k_eq_v": True, "num_global_key_value_heads": theirs.num_key_value_heads}
         text = transformers.Gemma4TextConfig(**text)
@@ -192,7 +192,7 @@ class Pair:
         return target.model(), drafter.fit(target)
 
 
-def _calm(model):
+def calmed(model):
     """Gemma's norms set the size of its scores and of each part's result, and at about 1 both would be chaotic."""
     for name, weight in model.named_parameters():
         if "gemma4" in model.config.model_type and name.endswith("q_norm.weight"):
@@ -205,7 +205,7 @@ def _calm(model):
 def calm_model(family, **config):
     """One in which 8-bit error does not grow much from layer to layer, so that a mistake stands out."""
     width = (SHAPE | config)["hidden_size"]
-    return _calm(build_model(family, **{"initializer_range": 0.3 * width**-0.5} | config))
+    return calmed(build_model(family, **{"initializer_range": 0.3 * width**-0.5} | config))
 
 
 def build_drafter(case, shape=None, **options):
@@ -217,7 +217,7 @@ def build_drafter(case, shape=None, **options):
         if weight.is_floating_point():
             noise, factor = torch.randn(weight.shape, generator=generator), kind is not Mtp or "norm" not in name
             weight[:] = 0.8 * weight.shape[-1] ** -0.5 * noise if weight.ndim > 1 else 0.2 * noise + factor
-    _calm(drafter.module)
+    calmed(drafter.module)
     return drafter
 
 

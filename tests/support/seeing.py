@@ -10,6 +10,7 @@ import transformers
 from PIL import Image
 
 from draftlight.vision.picture import Picture
+from support.drafters import calmed
 from support.families import FAMILIES
 from support.tiny import SHAPE, SPECIALS, byte_tokenizer
 
@@ -21,6 +22,13 @@ _TOKENS = {
     "gemma4": ["<|image|>", "<|image>", "<image|>", "<|video|>"],
 }
 """The placeholder comes first, and so has the id 259."""
+_IDS = {
+    "idefics3": "image_token_id",
+    "qwen": "image_token_id vision_start_token_id vision_end_token_id video_token_id",
+    "gemma3": "image_token_index boi_token_index eoi_token_index",
+    "gemma4": "image_token_id boi_token_id eoi_token_id video_token_id",
+}
+"""The config's names for those tokens."""
 _WRITTEN = {
     "idefics3": "<image>",
     "qwen": "<|vision_start|><|image_pad|><|vision_end|>",
@@ -80,32 +88,15 @@ def _image_processor(model_type):
     return transformers.Gemma4ImageProcessorPil(patch_size=4, max_soft_tokens=70)
 
 
-def build_seeing(name, seed=0, blur=0.0, vision=(), **text):
-    """With `blur`, the weights differ by that share from those of the same seed."""
+def build_seeing(name, seed=0, blur=0.0, vision=(), calm=False, **text):
+    """With `blur`, the weights differ by that share from those of the same seed. `calm` is as in `calm_model`."""
     model_type, family, changes, tower = SEEING[name]
     text_type, values = FAMILIES[family]
     text = SHAPE | {"model_type": text_type, "vocab_size": VOCABULARY} | values | changes | text
+    text |= {"initializer_range": 0.03} if calm else {}
     tower = tower | {"initializer_range": 0.1} | dict(vision)
-    ids = dict(enumerate(range(PLACEHOLDER, VOCABULARY)))
-    own = {
-        "idefics3": {"image_token_id": ids[0], "scale_factor": 2},
-        "qwen": dict(
-            zip(
-                ("image_token_id", "vision_start_token_id", "vision_end_token_id", "video_token_id"),
-                ids.values(),
-                strict=False,
-            )
-        ),
-        "gemma3": {
-            "image_token_index": ids[0],
-            "boi_token_index": ids[1],
-            "eoi_token_index": ids[2],
-            "mm_tokens_per_image": 16,
-        },
-        "gemma4": dict(
-            zip(("image_token_id", "boi_token_id", "eoi_token_id", "video_token_id"), ids.values(), strict=False)
-        ),
-    }[_kind(model_type)]
+    own = dict(zip(_IDS[_kind(model_type)].split(), range(PLACEHOLDER, VOCABULARY), strict=False))
+    own |= {"idefics3": {"scale_factor": 2}, "gemma3": {"mm_tokens_per_image": 16}}.get(model_type, {})
     tower |= {"out_hidden_size": text["hidden_size"]} if _kind(model_type) == "qwen" else {}
     torch.manual_seed(seed)
     config = transformers.AutoConfig.for_model(model_type, text_config=text, vision_config=tower, **own)
@@ -120,6 +111,8 @@ def build_seeing(name, seed=0, blur=0.0, vision=(), **text):
                 values.copy_((not key.endswith("bias")) + 0.2 * torch.randn_like(values))
         for weight in model.parameters():
             weight += blur * weight.std().nan_to_num() * torch.randn_like(weight) if blur else 0
+    if calm:
+        calmed(model.get_decoder())
     return model.eval()
 
 

@@ -4,6 +4,7 @@ import base64
 import binascii
 import hashlib
 import io
+import struct
 import warnings
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
@@ -19,7 +20,9 @@ MAX_PICTURE_BYTES = 32 * 10**6
 MAX_PIXELS = 64 * 10**6
 MAX_PICTURES_A_MESSAGE, MAX_PICTURES = 16, 200
 """The second is for a whole prompt."""
-_QUARTER_TURNS = (5, 6, 7, 8)  # values of EXIF's orientation
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM", 5: "TRANSPOSE", 6: "ROTATE_270"}
+_TURNS |= {7: "TRANSVERSE", 8: "ROTATE_90"}
+"""By EXIF's orientation. Pillow's `exif_transpose` also writes all tags again, which fails for odd ones."""
 _checked: dict[str, tuple[str, int, int, bool]] = {}
 """By digest. A client sends a chat's pictures again with every request."""
 _REMEMBERED = 4096
@@ -49,8 +52,8 @@ class Picture:
             raise PictureError(f"{name} has {format_size(len(data))}, and a picture may have {most}. Make it smaller.")
         digest = hashlib.sha256(data).hexdigest()
         if (facts := _checked.get(digest)) is None:
-            image = _decoded(data, name)
-            width, height = image.size[:: -1 if image.getexif().get(0x0112) in _QUARTER_TURNS else 1]
+            image, orientation = _decoded(data, name)
+            width, height = image.size[:: -1 if orientation > 4 else 1]
             # Phones write JPEG files with a second picture inside, which Pillow calls MPO.
             kind = "jpeg" if image.format == "MPO" else str(image.format).lower()
             facts = f"image/{kind}", width, height, kind != "jpeg" and getattr(image, "is_animated", False)
@@ -88,9 +91,10 @@ class Picture:
 
     def image(self) -> "Image":
         """In RGB, upright, and on white where it is transparent."""
-        from PIL import Image, ImageOps
+        from PIL import Image
 
-        image = ImageOps.exif_transpose(_decoded(self.data, "The picture"))
+        image, orientation = _decoded(self.data, "The picture")
+        image = image.transpose(Image.Transpose[_TURNS[orientation]]) if orientation else image
         if image.mode.startswith("I"):  # Converting 16 bits of grey would cut all over 255 off to white.
             image = image.point(lambda value: value / 257)
         if not image.has_transparency_data:
@@ -104,7 +108,8 @@ def is_picture(start: bytes) -> bool:
     return start.startswith(signatures) or (start[:4], start[8:12]) == (b"RIFF", b"WEBP")
 
 
-def _decoded(data: bytes, name: str) -> "Image":
+def _decoded(data: bytes, name: str) -> tuple["Image", int]:
+    """With its key in `_TURNS`, or 0."""
     from PIL import Image, UnidentifiedImageError
 
     if not is_picture(data):
@@ -116,10 +121,10 @@ def _decoded(data: bytes, name: str) -> "Image":
             if image.width * image.height > MAX_PIXELS:
                 raise too_large
             image.load()
-            image.getexif()
+            orientation = image.getexif().get(0x0112)
     except Image.DecompressionBombError:
         raise too_large from None
-    except (OSError, SyntaxError, ValueError, EOFError) as error:
+    except (OSError, SyntaxError, ValueError, EOFError, struct.error) as error:
         cause = "" if isinstance(error, UnidentifiedImageError) else f" ({error})"
         raise PictureError(f"{name} is damaged or incomplete{cause}. Save it again.") from None
-    return image
+    return image, orientation if orientation in _TURNS else 0
