@@ -21,7 +21,7 @@ from draftlight.checkpoint.tensors import fingerprint
 from draftlight.checkpoint.vocabulary_fit import PairFit, check_pair
 from draftlight.decoding.drafters.hosted import HostedDrafter
 from draftlight.decoding.drafters.model import ModelDrafter
-from draftlight.decoding.drafters.pictures import DraftPictures, between_rows
+from draftlight.decoding.drafters.pictures import DraftPictures, TokensOf
 from draftlight.decoding.drafters.translated import TranslatedDrafter, untranslated
 from draftlight.decoding.loaded_pair import LoadedPair
 from draftlight.decoding.timing import measure_draft, measure_hosted, measure_target
@@ -87,7 +87,7 @@ def load(
     drafts.memory = memory.plans[1] if memory.plans[1:] else None
     room, tokenizer = state_room(memory), target.tokenizer()
     prompter, vocabulary = Prompter(tokenizer, target.chat_defaults, target.end_ids()), Vocabulary(tokenizer)
-    drafts.proof = proof = Proof(target, prompter)
+    drafts.prompter, drafts.proof = prompter, (proof := Proof(target, prompter))
     check_cancel(cancel)
 
     with ExitStack() as on_failure:
@@ -106,7 +106,7 @@ def load(
         pair = LoadedPair(started, vocabulary, prompter.end_ids, time.perf_counter, target.suppressed_ids)
         on_failure.callback(pair.close)
         pair.cache.pool.room = room
-        prompter.vision = pair.cache.target.vision = vision_for(target, started, memory.plans[0], threads)
+        prompter.vision = pair.cache.target.vision = vision_for(target, started, options)
         prompter.cannot_see = "" if prompter.vision else cannot_see(target, started)
         report(Progress("measure", "Timing the model"))
         measure_target(pair, cancel)
@@ -149,6 +149,7 @@ class _DraftLoader:
     device: str | None
     draft_device: str | None
     threads: int | None
+    prompter: Prompter = field(init=False)
     proof: Proof = field(init=False)
     reserved: int = 0
     """Main memory that the target needs and that counts as free: mapped weights, and a cache that fills later."""
@@ -262,8 +263,8 @@ class _DraftLoader:
                 encode, vocabulary = Prompter(tokenizer).encode_text, Vocabulary(tokenizer)
                 drafter = TranslatedDrafter(runner, encode, vocabulary, pair.vocabulary)
                 notices.append(Notice("draft", f"Draft {name}: {fit.reason}"))
-            if pair.cache.target.vision:
-                self._show_pictures(drafter, draft, options)
+            if self.prompter.vision:
+                drafter.pictures = DraftPictures(self.prompter.encode_picture, _draft_sight(drafter, draft, options))
             on_failure.pop_all()
         pair.set_draft(drafter)
         if fit.kind == "same" and (objection := self.proof.objection(name, fingerprint(draft.files), runner, options)):
@@ -272,14 +273,15 @@ class _DraftLoader:
         measure_draft(pair, drafter)
         return replace(info, draft=name, notices=(*info.notices, *notices))
 
-    def _show_pictures(self, drafter: ModelDrafter, draft: Checkpoint, options: RunnerOptions) -> None:
-        drafter.pictures = DraftPictures()
-        if vision := vision_for(draft, drafter.runner, options.memory, self.threads):
-            prompter = Prompter(draft.tokenizer())
-            prompter.vision = drafter.cache.vision = vision
-            # With one tokenizer, the target's tokens around the picture serve the draft too.
-            own = untranslated if isinstance(drafter, TranslatedDrafter) else between_rows
-            drafter.pictures = DraftPictures(lambda picture: own(prompter.encode_picture(picture)))
+
+def _draft_sight(drafter: ModelDrafter, draft: Checkpoint, options: RunnerOptions) -> TokensOf | None:
+    if (vision := vision_for(draft, drafter.runner, options)) is None:
+        return None
+    prompter = Prompter(draft.tokenizer())
+    prompter.vision = drafter.cache.vision = vision
+    if isinstance(drafter, TranslatedDrafter):
+        return lambda picture: untranslated(prompter.encode_picture(picture))
+    return prompter.encode_picture
 
 
 def _without_draft(pair: LoadedPair, info: EngineInfo, why: Notice) -> EngineInfo:

@@ -115,9 +115,10 @@ class Prompter:
         return self.template.encode(text)
 
     def encode_picture(self, picture: Picture) -> list[int]:
-        """With the tokens around its rows."""
+        """With the tokens around its rows, but not the white space around those, which may merge with a neighbour's."""
         assert self.vision
-        return self._encode(mark := pictures.mark(picture), False, {mark: self.vision.layout(picture)})
+        first, *inner, last = pictures.laid_out(mark := pictures.mark(picture), {mark: self.vision.layout(picture)})
+        return self._encode(mark, False, {mark: [str(first).lstrip(), *inner, str(last).rstrip()]})
 
     def fit(
         self,

@@ -1,21 +1,26 @@
 """Gives a started model its way to see."""
 
+from dataclasses import replace
+
 from draftlight.checkpoint.base import Checkpoint
 from draftlight.runners.llama_cpp.memory import NAME as LLAMA_CPP
-from draftlight.runners.protocol import MemoryPlan, Runner
+from draftlight.runners.protocol import Runner, RunnerOptions
 from draftlight.system.machine import usable_cores
 from draftlight.vision.encoder import Encoder
 from draftlight.vision.spans import Vision
 
 
-def vision_for(model: Checkpoint, runner: Runner, plan: MemoryPlan | None, threads: int | None) -> Vision | None:
+def vision_for(model: Checkpoint, runner: Runner, options: RunnerOptions) -> Vision | None:
     if runner.name == LLAMA_CPP:
         return getattr(runner, "vision", None)
     if model.tower is None:
         return None
+    plan, tower = options.memory, model.tower
     planned = plan is not None and plan.runner == runner.name and not plan.tower_on_cpu
     device = str(getattr(runner, "device", "cpu")) if planned else "cpu"
-    return Encoder(model.name, model.tower, device, threads or usable_cores())
+    if options.drafting:  # SmolVLM's tiles would double the wait for the first token, and add 2 guesses in 100.
+        tower = replace(tower, processor={**tower.processor, "do_image_splitting": False})
+    return Encoder(model.name, tower, device, options.threads or usable_cores())
 
 
 def cannot_see(model: Checkpoint, runner: Runner) -> str:

@@ -276,7 +276,8 @@ def adjusted(logits: Floats, params: SamplingParams, before: Sequence[int], posi
         columns = np.fromiter((token for token in set(before) if 0 <= token < size), np.int64)
         logits[columns] = np.where(logits[columns] > 0, logits[columns] / penalty, logits[columns] * penalty)
     if params.presence_penalty or params.frequency_penalty:
-        columns, counts = np.unique(np.array([token for token in reply if token < size], np.int64), return_counts=True)
+        written = np.array([token for token in reply if 0 <= token < size], np.int64)
+        columns, counts = np.unique(written, return_counts=True)
         logits[columns] -= np.float32(params.presence_penalty) + np.float32(params.frequency_penalty) * counts.astype(
             "f4"
         )

@@ -151,6 +151,16 @@ def test_any_draft_guesses_and_leaves_the_text_as_it_is(models, tmp_path, kind):
     assert [span.grid for _, span in spans_in(read)] == ([] if "blind" in kind else [(3, 5)])
 
 
+def test_a_small_smolvlm_draft_gets_the_whole_picture_without_its_tiles(models, tmp_path, encoded):
+    save_seeing(tmp_path, "smolvlm", hidden_size=16, num_hidden_layers=1)
+    with load(models["smolvlm"], tmp_path) as engine:
+        assert Reply(engine, ASKED, settings=replace(SAMPLED, lookup=False)).guesses
+        read = engine._pair.drafters[1].own_tokens(engine._prompter.encode(ASKED).ids)
+    words = seeing_tokenizer("idefics3").decode([token for token in read if token >= 0])
+    assert "Look: <fake_token_around_image><global-img><fake_token_around_image> What" in words
+    assert (len(spans_in(read)), len(encoded)) == (1, 5 + 1)
+
+
 def test_a_draft_with_another_tokenizer_gets_the_picture_in_its_own_form(models, tmp_path):
     draft = with_template(models["qwen3.5"], tmp_path, CHATML)
     swapped = (draft / "tokenizer.json").read_text().replace('"a": 97', '"a": 98').replace('"b": 98', '"b": 97')

@@ -65,11 +65,11 @@ class HeadRows:
         counted = max(same, len(text) - position)
         if changed := same < len(self._text) or bool((self._order.weights(text) > self._weights).any()):
             self._rank(text)
-        changed |= self._add([token for token in text[0 if changed else same : counted] if token >= 0])
-        self._count_misses(text[counted:])
+        changed |= self._add(_words(text[0 if changed else same : counted]))
+        self._count_misses(written := _words(text[counted:]))
         self._text = text[:]
         favoured = [token for token, bias in params.logit_bias if bias > 0 and token < len(self._order)]
-        changed |= self._add(text[counted:] + favoured)
+        changed |= self._add(written + favoured)
         self._width = max(self._usable, key=lambda width: self._rate(width, before, pacer))
         if self._width != before or (changed and self._width != _WHOLE):
             self._apply()
@@ -118,3 +118,8 @@ class HeadRows:
         ids = np.flatnonzero(self._least_width <= self._width)
         self._ids = ids if self._width != _WHOLE and len(ids) <= self._runner.head_rows else None
         self._runner.score_only(self._ids)
+
+
+def _words(tokens: list[int]) -> list[int]:
+    """Without the rows of pictures."""
+    return [token for token in tokens if token >= 0]

@@ -1,18 +1,21 @@
 """A draft model's own view of the pictures in the target's text."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 from draftlight.runners.protocol import shared_prefix
 from draftlight.vision.picture import Picture, PictureError
-from draftlight.vision.spans import spans_in
+from draftlight.vision.spans import PictureToken, spans_in
+
+TokensOf = Callable[[Picture], list[int]]
+"""A picture's rows, with the tokens around them."""
 
 
 class DraftPictures:
-    """Replaces all from a picture's first row to its last."""
+    """Turns the target's text into one with the draft's tokens for each picture."""
 
-    def __init__(self, tokens_of: Callable[[Picture], list[int]] | None = None) -> None:
-        """Without `tokens_of` the draft cannot see, and has only the words."""
-        self._tokens_of = tokens_of
+    def __init__(self, target: TokensOf, draft: TokensOf | None) -> None:
+        """A draft that cannot see has only the words."""
+        self._target, self._draft = target, draft
         self._text: list[int] = []
         self._end = 0
         self._own: list[int] = []
@@ -24,19 +27,15 @@ class DraftPictures:
             self._end, self._own = 0, []
             for at, span in spans_in(text):
                 if not span.part:
-                    self._own += [*text[self._end : at], *self._seen(span.picture)]
-                self._end = at + span.length
+                    theirs = self._target(span.picture)
+                    start = at - next(n for n, token in enumerate(theirs) if isinstance(token, PictureToken))
+                    self._own += [*text[self._end : start], *self._seen(span.picture)]
+                    self._end = start + len(theirs)
         self._text[same:] = text[same:]
         return self._own + text[self._end :] if self._end else text
 
     def _seen(self, picture: Picture) -> list[int]:
         try:
-            return self._tokens_of(picture) if self._tokens_of else []
+            return self._draft(picture) if self._draft else []
         except PictureError:  # One that only the target can take.
             return []
-
-
-def between_rows(tokens: Sequence[int]) -> list[int]:
-    """From the first row of a picture to its last."""
-    (start, _), *_ = spans = spans_in(tokens)
-    return list(tokens[start : spans[-1][0] + spans[-1][1].length])
