@@ -23,7 +23,7 @@ _SCALES = {"Q4_K": {0: 4e-4, 2: 3e-3}, "Q5_K": {0: 2e-4, 2: 3e-3}, "Q6_K": {208:
 _SCALES |= {"Q3_K": {108: 2e-3}, "IQ4_NL": {0: 1.4e-3}, "IQ4_XS": {0: 8e-5}, "IQ3_S": {0: 7e-4}, "IQ3_XXS": {0: 7e-4}}
 _SCALES |= {kind: {0: 2e-3} for kind in ("IQ2_S", "IQ2_XS", "IQ2_XXS")}
 _ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "gemma4_text": "gemma4", "qwen3_moe": "qwen3moe"}
-_ARCHITECTURES |= {"qwen3_5_text": "qwen35", "qwen3_5_moe_text": "qwen35moe"}
+_ARCHITECTURES |= {"qwen3_5_text": "qwen35", "qwen3_5_moe_text": "qwen35moe", "gemma4_unified_text": "gemma4"}
 _ALWAYS_FLOATS = ("conv1d.weight", "mlp.gate.weight", "router.proj.weight", "shared_expert_gate.weight")
 _ROUTER_SCALES = {"scale": "ffn_gate_inp.scale", "per_expert_scale": "ffn_down_exps.scale"}
 
@@ -125,7 +125,7 @@ def _write_gemma4(writer, config, layers):
     writer.add_value_length_swa(layers[0].head_dim)
     writer.add_rope_dimension_count_swa(layers[0].head_dim)
     writer.add_shared_kv_layers(config.num_kv_shared_layers)
-    writer.add_embedding_length_per_layer_input(config.hidden_size_per_layer_input)
+    writer.add_embedding_length_per_layer_input(getattr(config, "hidden_size_per_layer_input", 0))
     pairs, share = layers[-1].head_dim // 2, config.rope_parameters["full_attention"]["partial_rotary_factor"]
     writer.add_tensor("rope_freqs.weight", np.float32([1 if pair < pairs * share else 1e30 for pair in range(pairs)]))
 

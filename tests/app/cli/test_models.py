@@ -8,6 +8,7 @@ from draftlight.system import machine
 from draftlight_app.cli.main import main
 from support.hub import hub, set_memory  # noqa: F401
 from support.tiny_gguf import save_gguf
+from support.tiny_mmproj import save_seeing_gguf
 
 pytestmark = pytest.mark.usefixtures("hub")
 
@@ -97,3 +98,17 @@ def test_doctor_names_devices_vector_path_runner_and_folders(run, tmp_path):
     report = run("doctor", "--model", save_gguf(tmp_path / "a.gguf", "gemma2")[0], "--json")
     assert report["runner"] == "transformers"
     assert "gemma2" in report["reason"]
+
+
+def test_an_mmproj_file_is_offered_fetched_counted_and_removed(run, request, tmp_path):
+    path, _ = save_seeing_gguf(tmp_path, "qwen3.5")
+    files = {"tiny-Q8_0.gguf": path, "mmproj-F16.gguf": tmp_path / "mmproj-tiny.gguf"}
+    name = request.getfixturevalue("hub").add("owner/tiny", files) + ":Q8_0"
+    size = files["mmproj-F16.gguf"].stat().st_size
+    assert f"mmproj-F16.gguf adds {internal.format_size(size)}" in run("models", "get", name, "--mmproj", "--dry-run")
+    model = run("models", "get", name, "--json")["model"]
+    assert (model["sees"], model["mmproj"]) == (False, {"path": None, "size": size})
+    (command,) = (line.split() for line in run("models", "list").splitlines() if "--mmproj" in line)
+    assert "Its mmproj file is" in run(*command[1:])
+    assert f"sees pictures (mmproj, {internal.format_size(size)})" in run("models", "list")
+    assert run("models", "remove", name, "--json")["freed"] == model["size"] + size

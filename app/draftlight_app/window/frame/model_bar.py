@@ -20,7 +20,7 @@ class ModelBar(QWidget):
     def __init__(self, session: Session, library: Library) -> None:
         super().__init__()
         self._loader = loader = session.loader
-        self._alerts, self._library = session.alerts, library
+        self._alerts, self._library, self._replies = session.alerts, library, session.replies
         library.opened = [path for path in session.preferences.get(_OPENED, list[Any]()) if isinstance(path, str)]
         library.opened_changed.connect(lambda: session.preferences.set(_OPENED, library.opened))
         library.download_ended.connect(self._download_ended)
@@ -39,6 +39,7 @@ class ModelBar(QWidget):
             self.manager = ModelManager(self._library, self)
             self.manager.threads_chosen.connect(lambda threads: self._loader.configure(threads=threads))
             self.manager.storage.add_cache(SavedPrompts.TITLE, SavedPrompts.ABOUT, SavedPrompts(self._read_ahead))
+            self.manager.reload_requested.connect(self._reload)
             self._join(self.manager)
         self._show_pair()
         self.manager.show()
@@ -49,6 +50,14 @@ class ModelBar(QWidget):
         chooser.model_chosen.connect(lambda model, draft: loader.load(model=model, draft=draft))
         chooser.draft_chosen.connect(loader.set_draft)
         chooser.unload_requested.connect(loader.unload)
+
+    def _reload(self) -> None:
+        """Loading would stop a reply, so during one it is only offered."""
+        if self._replies.live:
+            text = "The model will see pictures once it is loaded again."
+            self._alerts.add(Alert("model", text, "warning", ("Load Again", self._loader.load)))
+        else:
+            self._loader.load()
 
     def _changed(self) -> None:
         self._show_pair()

@@ -24,7 +24,7 @@ from draftlight_app.window.kit.widgets import (
 )
 from draftlight_app.window.models.library import OPENED, Library
 from draftlight_app.window.models.pickers import ASKS_THE_HUB, Measured, measured_drafts, verdict
-from draftlight_app.window.models.rows import ListEntry, RowList, facts
+from draftlight_app.window.models.rows import ListEntry, RowList, facts, sight
 from draftlight_app.window.state.definitions import count
 
 _NO_DRAFT = ""
@@ -36,6 +36,7 @@ _LABEL_ROLES = {"slow": "warning", "incomplete": "warning", "unsupported": "erro
 class Details(QWidget):
     load_requested = Signal(str, object)
     remove_requested = Signal(object)
+    mmproj_requested = Signal(str)
 
     def __init__(self, library: Library) -> None:
         super().__init__()
@@ -51,6 +52,7 @@ class Details(QWidget):
         self._wanted: str | None = None  # The draft that the user picked, `_NO_DRAFT`, or None for the best.
         self._title, self._facts = ElidedLabel("", "title"), ElidedLabel("", "muted")
         self._name, self.reason, self._note = ElidedLabel("", "muted"), label(wrap=True), label(wrap=True)
+        self.sight, self.get_mmproj = label(wrap=True), button("Get the mmproj file")
         self.drafts, self.get_draft = RowList("Drafts"), button("")
         self.find_drafters, self.answer = button("Find on the hub"), label("", "muted", wrap=True)
         self.find_drafters.setToolTip(tip(ASKS_THE_HUB))
@@ -65,6 +67,7 @@ class Details(QWidget):
         self._lay_out()
         self.drafts.picked.connect(self._pick_draft)
         self.get_draft.clicked.connect(self._get_draft)
+        self.get_mmproj.clicked.connect(lambda: self.target and self.mmproj_requested.emit(self.target.name))
         self.download.clicked.connect(self._download)
         self.load.clicked.connect(self._load)
         self.remove.clicked.connect(lambda: self.remove_requested.emit(self.target))
@@ -82,7 +85,9 @@ class Details(QWidget):
         self._pairing.setLayout(pairing)
         self.reason.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
         names = column(self._title, self._name, self._facts, spacing=1)
-        layout = column(names, column(self._note, self.reason, spacing=2), self._pairing, spacing=10)
+        seeing = row(self.sight, self.get_mmproj)
+        seeing.setStretch(0, 1)
+        layout = column(names, column(self._note, self.reason, seeing, spacing=2), self._pairing, spacing=10)
         layout.setStretchFactor(self._pairing, 1000)
         layout.addStretch(1)
         self.drafts.setSizePolicy(QSizePolicy.Policy.Expanding, QSizePolicy.Policy.Ignored)
@@ -118,6 +123,9 @@ class Details(QWidget):
         opening = "" if target.badge in ("fast", "drafter", "llama.cpp") else f"{target.label.capitalize()}. "
         self.reason.setText(f"{opening}{target.reason}{plain}{_EIGHT_BITS * floats}")
         set_role(self.reason, _LABEL_ROLES.get(target.badge, ""))
+        self.sight.setText(sight(target))
+        self.sight.setVisible(bool(self.sight.text()))
+        self.get_mmproj.setToolTip(tip(target.mmproj.question if target.mmproj else ""))
         self._pairing.setVisible(target.is_target)
         self._show_drafts()
         self._library.drop(self, "drafts")
@@ -214,6 +222,8 @@ class Details(QWidget):
         self.get_draft.setVisible(matching is not None and target.ready)
         self.get_draft.setText(f"Get a matching draft ({format_size(matching.missing)})" if matching else "")
         self.get_draft.setEnabled(idle)
+        self.get_mmproj.setVisible(target.mmproj is not None and target.ready)
+        self.get_mmproj.setEnabled(idle)
         self.download.setVisible(bool(absent) and (resumable or target.footprint is not None))
         self.download.setText(("Resume" if resumable else "Download") + f" {format_size(missing)}" * bool(missing))
         self.download.setEnabled(idle and (possible or not target.is_target))

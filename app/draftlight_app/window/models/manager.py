@@ -27,6 +27,7 @@ class ModelManager(QDialog):
     model_chosen = Signal(str, object)
     draft_chosen = Signal(object)
     unload_requested = Signal()
+    reload_requested = Signal()
     threads_chosen = Signal(object)
 
     def __init__(self, library: Library, parent: QWidget | None = None) -> None:
@@ -59,6 +60,7 @@ class ModelManager(QDialog):
         self.list.picked.connect(self._select)
         self.details.load_requested.connect(self._load)
         self.details.remove_requested.connect(self._confirm_removal)
+        self.details.mmproj_requested.connect(lambda name: library.download_mmproj(name, partial(self._reload, name)))
         self.storage.threads_chosen.connect(self.threads_chosen)
         self.stop.clicked.connect(library.stop_download)
         self.unload.clicked.connect(self.unload_requested)
@@ -227,6 +229,11 @@ class ModelManager(QDialog):
             self.model_chosen.emit(target, draft)
         self.accept()
 
+    def _reload(self, target: str) -> None:
+        """A model finds its mmproj file, and plans memory for it, as it loads."""
+        if target == self.details.loaded[0]:
+            self.reload_requested.emit()
+
     def _confirm_removal(self, model: ModelInfo) -> None:
         if model.name in self.details.loaded:
             self._show_problem(f"{model.title} is loaded. Unload it first.")
@@ -237,7 +244,9 @@ class ModelManager(QDialog):
             return
         question = QMessageBox(QMessageBox.Icon.Question, "Remove a model", "", QMessageBox.StandardButton.Cancel, self)
         question.setTextFormat(Qt.TextFormat.PlainText)
+        mmproj = "If Draftlight downloaded its mmproj file, that goes with the last model that uses it."
         question.setText(f"Delete {model.title} from the Hugging Face cache? It can be downloaded again.")
+        question.setInformativeText(mmproj if model.mmproj_path else "")
         question.addButton("Delete", QMessageBox.ButtonRole.DestructiveRole).clicked.connect(
             lambda: self._remove(model)
         )
@@ -274,4 +283,5 @@ def _pair_row(pair: CataloguePair, needs: Needs | None, recommended: bool) -> Li
     if needs is not None:
         speed = needs.speed if needs.memory.fits else "too large here"
         detail = " · ".join(filter(None, (speed, f"{format_size(needs.memory.needed)} of memory", detail)))
+    detail = "sees · " * bool(pair.target.sees or pair.target.mmproj) + detail
     return ListEntry(pair.title, detail, chip, tone, pair.title, tooltip="\nwith ".join(model.name for model in used))

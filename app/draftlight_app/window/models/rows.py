@@ -37,13 +37,27 @@ def facts(model: ModelInfo) -> str:
     return " · ".join(filter(None, (model.drafter, model.format, size, origin)))
 
 
+def sight(model: ModelInfo) -> str:
+    """Whether a target takes pictures, in a sentence or two."""
+    if model.mmproj_path and model.sees:
+        return f"It sees pictures, with its mmproj file of {format_size(model.mmproj_size)}."
+    if model.mmproj:
+        later = "" if model.ready else " Draftlight asks before it downloads that."
+        size = f" ({format_size(model.mmproj.size)})" * bool(model.mmproj.size)
+        return f"It can see pictures once it has its mmproj file{size}.{later}"
+    if model.sees:
+        return "It sees pictures."
+    return f"It cannot see pictures: {model.cannot_see}." if model.cannot_see else ""
+
+
 def model_row(model: ModelInfo, speed: str = "") -> ListEntry:
     """A speed takes the place of the label `fast`, which says nothing of a model's size."""
-    detail = facts(model) if model.footprint else model.reason
+    detail = "sees · " * model.sees + facts(model) if model.footprint else model.reason
     chip = speed if speed and model.badge == "fast" else model.badge
     detail = f"{speed} · {detail}" if speed and chip != speed else detail
     tone = _TONES.get(chip, "")
-    return ListEntry(model.title, detail, chip, tone, model.name, tooltip=f"{model.name}\n{model.reason}")
+    about = f"{model.name}\n{model.reason} {sight(model)}".rstrip()
+    return ListEntry(model.title, detail, chip, tone, model.name, tooltip=about)
 
 
 class RowList(QListWidget):

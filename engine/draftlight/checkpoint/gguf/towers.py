@@ -12,14 +12,11 @@ from draftlight.checkpoint.base import why_unreadable
 from draftlight.checkpoint.families.family import Config, GgufValues
 from draftlight.checkpoint.gguf.header import Header
 from draftlight.checkpoint.tensors import ConvertedTensor, FileTensor, Tensor
-from draftlight.checkpoint.tower import Tower
+from draftlight.checkpoint.tower import Tower, published_processor
 from draftlight.system.errors import UnsupportedError
 
 _SOUND = ("a.", "mm.a.")
 _GELU = "gelu_pytorch_tanh"
-_LANCZOS, _BILINEAR = 1, 2  # Pillow's numbers.
-_QWEN_PIXELS = {"shortest_edge": 256**2, "longest_edge": 4096**2}
-"""The fewest and the most of a picture, which every Qwen3.5's processor has and the file leaves out."""
 _GEMMA4_NORMS = {
     "ln1": "input_layernorm",
     "attn_post_norm": "post_attention_layernorm",
@@ -60,6 +57,7 @@ class Reader:
         self.width, self.patch = self.number("embedding_length"), self.number("patch_size")
         self.epsilon = float(f"{self.values.get('vision.attention.layer_norm_epsilon', 1e-6):.6g}")
         self.processor: Config = {key: self._colours(key) for key in ("image_mean", "image_std")}
+        """What the file says of it. The family's published values fill in the rest."""
         self.processor["do_normalize"] = True
 
     def number(self, key: str, default: int | None = None) -> int:
@@ -98,7 +96,8 @@ def read_tower(header: Header, read: Callable[[Reader], Config], text: Mapping[s
         raise UnsupportedError(reason)
     config["text_config"] = {"hidden_size": reader.text_width} | config.get("text_config", {})
     config["image_token_id"] = placeholder
-    return Tower(config=config, processor=reader.processor, tensors=reader.tensors, files=header.files)
+    processor = published_processor(config) | reader.processor
+    return Tower(config=config, processor=processor, tensors=reader.tensors, files=header.files)
 
 
 def _siglip(reader: Reader, prefix: str) -> Config:
@@ -132,10 +131,8 @@ def _siglip(reader: Reader, prefix: str) -> Config:
 def smolvlm(reader: Reader) -> Config:
     vision, scale = _siglip(reader, "vision_model"), reader.number("projector.scale_factor")
     reader.weight("mm.model.fc", "connector.modality_projection.proj", reader.text_width, reader.width * scale**2)
-    tile = vision["image_size"]
-    # Early files leave the picture's size out. Every SmolVLM has four tiles to a side.
-    sizes = {"size": reader.number("preproc_image_size", 4 * tile), "max_image_size": tile}
-    reader.processor |= {key: {"longest_edge": edge} for key, edge in sizes.items()} | {"resample": _LANCZOS}
+    if reader.values.get("vision.preproc_image_size"):  # Early files leave it out.
+        reader.processor["size"] = {"longest_edge": reader.number("preproc_image_size")}
     return {"model_type": "idefics3", "vision_config": vision, "scale_factor": scale}
 
 
@@ -145,9 +142,7 @@ def gemma3(reader: Reader) -> Config:
     norm = ConvertedTensor(reader.take("mm.soft_emb_norm.weight", reader.width), lambda values: values - np.float32(1))
     reader.tensors["multi_modal_projector.mm_input_projection_weight"] = projection
     reader.tensors["multi_modal_projector.mm_soft_emb_norm.weight"] = norm
-    size = vision["image_size"]
-    reader.processor |= {"size": {"height": size, "width": size}, "resample": _BILINEAR}
-    side = size // reader.patch // reader.number("projector.scale_factor", 4)
+    side = vision["image_size"] // reader.patch // reader.number("projector.scale_factor", 4)
     return {"model_type": "gemma3", "vision_config": vision, "mm_tokens_per_image": side**2}
 
 
@@ -171,9 +166,9 @@ def qwen35(reader: Reader) -> Config:
     reader.biased("v.post_ln", "visual.merger.norm", width)
     reader.biased("mm.0", "visual.merger.linear_fc1", merged, merged)
     reader.biased("mm.2", "visual.merger.linear_fc2", reader.text_width, merged)
-    limits = zip(_QWEN_PIXELS.items(), ("image_min_pixels", "image_max_pixels"), strict=True)
-    size = {edge: reader.number(key, usual) for (edge, usual), key in limits}
-    reader.processor |= {"size": size, "patch_size": patch, "merge_size": merge, "temporal_patch_size": 2}
+    if reader.values.get("vision.image_min_pixels") and reader.values.get("vision.image_max_pixels"):
+        least, most = reader.number("image_min_pixels"), reader.number("image_max_pixels")
+        reader.processor["size"] = {"shortest_edge": least, "longest_edge": most}
     vision = {
         "depth": layers,
         "hidden_size": width,
@@ -220,8 +215,9 @@ def gemma4(reader: Reader) -> Config:
     for name in ("std_bias", "std_scale") * standardised:
         reader.tensors[f"vision_tower.{name}"] = reader.take(f"v.{name}", width)
     reader.weight("mm.input_projection", "embed_vision.embedding_projection", reader.text_width, width)
-    reader.processor |= (cutting := {"patch_size": patch, "pooling_kernel_size": pool})
-    vision = cutting | {
+    vision = {
+        "patch_size": patch,
+        "pooling_kernel_size": pool,
         "hidden_size": width,
         "intermediate_size": inner,
         "num_hidden_layers": layers,
@@ -253,7 +249,7 @@ def gemma4_unified(reader: Reader) -> Config:
     reader.biased("v.patch_norm.3", "embed_vision.pos_norm", width)
     projection = "embed_vision.multimodal_embedder.embedding_projection"
     reader.weight("mm.input_projection", projection, reader.text_width, width)
-    reader.processor |= (cutting := {"patch_size": reader.patch, "pooling_kernel_size": pool})
+    cutting = {"patch_size": reader.patch, "pooling_kernel_size": pool}
     sizes = {"mm_embed_dim": width, "output_proj_dims": width, "mm_posemb_size": positions}
     return {"model_type": "gemma4_unified", "vision_config": cutting | sizes | {"rms_norm_eps": reader.epsilon}}
 

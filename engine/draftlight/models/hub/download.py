@@ -22,7 +22,7 @@ from draftlight.checkpoint.unsupported_files import DRAFTER
 from draftlight.models.hub.access import RefusedError
 from draftlight.models.hub.cache import CachedRepo, HubFile, hub_folder
 from draftlight.models.hub.names import HubName, drafter_files, is_mmproj, pick_files, pick_mmproj, short_name
-from draftlight.models.hub.unseen import guess_built_in, guess_drafter, guess_model
+from draftlight.models.hub.unseen import guess_built_in, guess_drafter, guess_model, promises_tower
 from draftlight.models.memory import fitted_footprint
 from draftlight.system import machine
 from draftlight.system.errors import DraftlightError, UnsupportedError
@@ -57,6 +57,8 @@ class Download:
     """The paths and sizes of the mmproj files there."""
     takes_mmproj: bool = False
     """It is a GGUF model of a kind that sees with such a file."""
+    has_tower: bool = False
+    """It is a folder whose config promises a vision tower that can be run."""
 
     @property
     def size(self) -> int:
@@ -167,7 +169,8 @@ def _plan_folder(hub: "Hub", name: HubName, files: tuple[HubFile, ...]) -> Downl
             raise UnsupportedError(reason)
         if not any(file.path in folder.TOKENIZER_FILES for file in files):
             raise DraftlightError(f"{name} is incomplete on the hub: it has no tokenizer.")
-        return Download(name, files, guess_model(str(name), config, size), guess_built_in(str(name), config))
+        model, own = guess_model(str(name), config, size), guess_built_in(str(name), config)
+        return Download(name, files, model, own, has_tower=promises_tower(config))
     except (KeyError, ValueError, TypeError, RecursionError):
         raise DraftlightError(f"{hub.repo} is not a sound model: its config.json on the hub is damaged.") from None
 

@@ -11,6 +11,7 @@ from draftlight.checkpoint.families import describe, max_context, text_config
 from draftlight.checkpoint.footprint import Footprint, StoredMatrix, kv_bytes_per_token, model_footprint
 from draftlight.checkpoint.formats import FORMATS
 from draftlight.checkpoint.tensors import FileTensor
+from draftlight.checkpoint.tower import SEEING
 from draftlight.models.hub.names import quantisation
 from draftlight.system.errors import UnsupportedError
 
@@ -36,6 +37,10 @@ def guess_model(name: str, config: Mapping[str, Any], size: int, tag: str | None
     return Footprint(
         parameters=parameters, kv_bytes_per_token=kv_bytes_per_token(config), max_context=max_context(config)
     )
+
+
+def promises_tower(config: Mapping[str, Any]) -> bool:
+    return config["model_type"] in SEEING and isinstance(config.get("vision_config"), dict)
 
 
 def guess_built_in(name: str, config: Mapping[str, Any], tag: str | None = None) -> Footprint | None:

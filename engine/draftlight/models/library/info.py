@@ -46,7 +46,7 @@ class ModelInfo:
     sees: bool = False
     """It takes pictures as it is, or after its own download."""
     cannot_see: str = ""
-    """Why a model on this disk does not."""
+    """Why it does not, if that is known."""
     mmproj: MissingMmproj | None = None
     """The file with which it would see, if that can be downloaded."""
     mmproj_path: Path | None = None

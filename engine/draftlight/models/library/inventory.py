@@ -119,9 +119,8 @@ def _unneeded_mmprojs(repo: CachedRepo, doomed: list[HubFile]) -> list[HubFile]:
     gone = {repo.place(file) for file in doomed}
     paths = [snapshot / path for snapshot in repo.snapshots() for path in files_in(snapshot)]
     paths += map(repo.place, repo.own_files())  # Some may be unfinished.
-    paths += [
-        path for tool, root in places.tool_folders() for path in (root / repo.repo).rglob("*") if tool == LM_STUDIO
-    ]
+    studios = (root / repo.repo for tool, root in places.tool_folders() if tool == LM_STUDIO)
+    paths += [path for folder in studios for path in folder.rglob("*")]
     left = {path for path in paths if is_gguf(path.name) and not is_companion(path.name)} - gone
     needed: set[Path | None] = set()
     for path in left:
@@ -241,12 +240,14 @@ def _describe_model(checkpoint: Checkpoint, origin: str) -> ModelInfo:
 
 def _planned(plan: Download) -> ModelInfo:
     name = str(plan.name)
+    mmproj = on_offer(name, plan.name.repo, plan.mmprojs if plan.takes_mmproj else {}, plan.files[0].path)
+    lack = "its repository has no mmproj file" if plan.takes_mmproj else "it has no vision tower that Draftlight runs"
     model = replace(
         labelled(name, plan.footprint, HUB),
         drafters=(*[built_in_info("MTP", plan.built_in)] * bool(plan.built_in), *_listed(plan.name.repo, plan.beside)),
-        mmproj=on_offer(name, plan.name.repo, plan.mmprojs, Path(plan.files[0].path).name)
-        if plan.takes_mmproj
-        else None,
+        sees=plan.has_tower,
+        cannot_see="" if plan.has_tower or mmproj else lack,
+        mmproj=mmproj,
     )
     return replace(
         drafter_info(name, plan.drafter, HUB, plan.footprint) if plan.drafter else model,

@@ -21,6 +21,7 @@ from support.drafters import save_pair
 from support.hub import hub, set_memory  # noqa: F401
 from support.timed import Timed
 from support.tiny_gguf import save_gguf
+from support.tiny_mmproj import save_seeing_gguf
 
 
 @pytest.fixture
@@ -371,3 +372,18 @@ def test_a_recommended_pair_has_one_memory_figure(qtbot, show):
     qtbot.waitUntil(lambda: manager.details.needs is not None and manager.details.needs.memory.context == 8192)
     figure = internal.format_size(manager.details.needs.memory.needed)
     qtbot.waitUntil(lambda: f"{figure} of memory" in manager.list.rows[manager.list.currentRow()].detail)
+
+
+def test_the_manager_fetches_an_mmproj_file_and_has_the_model_loaded_again(qtbot, show, server, tmp_path):
+    path, _ = save_seeing_gguf(tmp_path, "qwen3.5")
+    server.add("owner/tiny", {"tiny-Q8_0.gguf": path, "mmproj-F16.gguf": tmp_path / "mmproj-tiny.gguf"})
+    internal.fetch(name := "owner/tiny:Q8_0")
+    manager, size = show(ModelManager), internal.format_size(len(server.repos["owner/tiny"]["mmproj-F16.gguf"]))
+    manager.set_pair(name, None)
+    assert manager.details.sight.text() == f"It can see pictures once it has its mmproj file ({size})."
+    assert server.ranges("mmproj-F16.gguf") == []
+    with qtbot.waitSignal(manager.reload_requested):
+        manager.details.get_mmproj.click()
+    qtbot.waitUntil(lambda: manager.details.sight.text() == f"It sees pictures, with its mmproj file of {size}.")
+    assert not manager.details.get_mmproj.isVisible()
+    assert [row.detail[:4] for row in manager.list.rows if row.key and "owner" in row.key] == ["sees"]
