@@ -2,12 +2,15 @@
 
 python tests/benchmarks/window_speed.py stream [SPEED [CASE ...]]    5,000 scripted tokens, at 300 a second or SPEED
 python tests/benchmarks/window_speed.py scale                a chat of 500 messages; 500 and 5,000 chats
+python tests/benchmarks/window_speed.py pictures [MODEL]    a chat of 200 photographs; or a real model's first picture
 python tests/benchmarks/window_speed.py load MODEL [DRAFT [RUNNER]]    while a real pair loads
 python tests/benchmarks/window_speed.py cost MODEL [DRAFT [RUNS]]    against the terminal's loop, in turns on one engine
 """
 
 import asyncio
 import dataclasses
+import hashlib
+import io
 import itertools
 import os
 import statistics
@@ -19,11 +22,14 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).parents[1]))
 os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
+from PIL import Image
 from PySide6.QtCore import Qt, QTimer
 
 from draftlight import Choice, Trace
-from draftlight_app.store import Store, Unsent
+from draftlight.internal import Picture
+from draftlight_app.store import AttachedPicture, Store, Unsent
 from draftlight_app.window import application
+from draftlight_app.window.chat.thumbnails import Thumbnail
 from draftlight_app.window.state import collector
 from support.scripted import Scripted, finished, make_rounds, split
 
@@ -159,6 +165,36 @@ async def scale():
     window.open_chat(chat)
     window.grab()
     print(f"500 messages of 400 tokens a reply: opened and drawn in {1000 * (time.perf_counter() - began):.0f} ms")
+    await shut(window)
+
+
+async def pictures(model=None):
+    """Of 12 million pixels each. Bytes after a JPEG file's end make them differ."""
+    Image.effect_noise((1000, 750), 40).convert("RGB").resize((4000, 3000)).save(file := io.BytesIO(), "JPEG")
+    photo = Picture.read(file.getvalue())
+    window = await opened({"model": model, "draft": None} if model else {})
+    store, parent = window.session.store, None
+    if model:
+        with Stalls() as stalls:
+            await window.session.context.attach([file.getvalue])
+            while not (window.session.context.pictured and window.session.read_ahead.ready):
+                await asyncio.sleep(0.05)
+        print(f"From a paste until the picture is read: {stalls.text}")
+    else:
+        chat = store.create_chat().id
+        for number in range(100):
+            files = (photo.data + bytes([number, side]) for side in (0, 1))
+            pair = (dataclasses.replace(photo, data=data, digest=hashlib.sha256(data).hexdigest()) for data in files)
+            parent = store.add_message(chat, parent, "Look", pictures=[AttachedPicture.of(p, "a.jpg") for p in pair]).id
+            parent = store.add_message(chat, parent, SENTENCE * 3, role="assistant").id
+        began = time.perf_counter()
+        window.open_chat(chat)
+        window.grab()
+        print(f"200 pictures of {len(photo.data):,} bytes: opened in {1000 * (time.perf_counter() - began):.0f} ms")
+        with Stalls() as stalls:
+            while not all(t.drawing.image or t.visibleRegion().isEmpty() for t in window.findChildren(Thumbnail)):
+                await asyncio.sleep(0.02)
+        print(f"Until those in sight are drawn: {stalls.text}")
     await shut(window)
 
 

@@ -26,8 +26,7 @@ def _draw(wanted: _Wanted) -> QImage:
 
     picture, width, height = wanted
     image = picture.picture.image()
-    sharp = Resampling.NEAREST if width >= 4 * image.width else Resampling.LANCZOS
-    pixels = image.resize((width, height), sharp, reducing_gap=3).tobytes()
+    pixels = image.resize((width, height), Resampling.LANCZOS, reducing_gap=3).tobytes()
     return QImage(pixels, width, height, 3 * width, QImage.Format.Format_RGB888).copy()
 
 
@@ -62,6 +61,8 @@ class _Drawing:
             self._wanted = self._wanted or wanted  # While a window is resized, one size at a time is made.
             try:
                 self.image = self._cache.get(self._wanted)
+                if self.image is None:  # Its file may be restored.
+                    self._cache.forget(self._wanted)
                 self._made, self._wanted = self._wanted, None
             except NotReadyError:
                 pass

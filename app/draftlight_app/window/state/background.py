@@ -73,6 +73,10 @@ class Prepared(Generic[K, T]):
                     threading.Thread(target=self._work, name="draftlight-prepare", daemon=True).start()
         raise NotReadyError
 
+    def forget(self, key: K) -> None:
+        with self._lock:
+            self._values.pop(key, None)
+
     def _work(self) -> None:
         while True:
             try:

@@ -7,6 +7,7 @@ collection also holds the GIL for tenths of a second, so none runs during a load
 
 import asyncio
 import gc
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -16,11 +17,16 @@ _SECONDS = 0.02
 _loading = threading.Event()
 _thaws: list[threading.Event] = []
 _replies = 0
+_MANY_MODULES = 200
+_modules = 0
+"""How many were imported at the last freeze."""
 
 
 @contextmanager
 def on_timer(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
     """Turn automatic collection off, and collect from `loop` instead."""
+    global _modules
+    _modules = len(sys.modules)
     timer: asyncio.TimerHandle
 
     def tick() -> None:
@@ -42,7 +48,9 @@ def on_timer(loop: asyncio.AbstractEventLoop) -> Iterator[None]:
 
 
 def _collect_what_is_due() -> None:
+    global _modules
     if _loading.is_set():
+        _modules = len(sys.modules)
         return
     if asked := _thaws[:]:
         gc.unfreeze()
@@ -52,7 +60,13 @@ def _collect_what_is_due() -> None:
             _thaws.remove(done)
             done.set()
     counts, limits = gc.get_count(), gc.get_threshold()
-    if counts[0] > limits[0]:
+    if counts[0] <= limits[0]:
+        return
+    if len(sys.modules) > _modules + _MANY_MODULES:  # The first picture imports torch, as some loads do.
+        gc.collect(1)
+        gc.freeze()
+        _modules = len(sys.modules)
+    else:
         gc.collect(2 if counts[2] > limits[2] and not _replies else 1 if counts[1] > limits[1] else 0)
 
 

@@ -1,10 +1,12 @@
 """How much of the context the next message would fill, with its files and pictures."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 
 from draftlight import DraftlightError, Engine, EngineInfo, Tool
+from draftlight.internal import PictureError
 from draftlight_app.fitting import file_block, files_of, fit_chat, long_wait, picture_tokens, share_text, words_alone
 from draftlight_app.store import Attachment, Message, Store, prompt_messages
 from draftlight_app.window.state.alerts import Alerts
@@ -112,8 +114,9 @@ class Context(Attaching):
         """One by one, since a chat may have more of them than a prompt."""
         known = self._picture_tokens
         for one in (one for one in message.all_pictures if one.digest not in known):
-            known[one.digest] = picture_tokens([one.picture], engine.count_tokens)
-        return sum(known[one.digest] for one in message.all_pictures)
+            with suppress(PictureError):  # The model cannot take its shape, which sending will report.
+                known[one.digest] = picture_tokens([one.picture], engine.count_tokens)
+        return sum(known.get(one.digest, 0) for one in message.all_pictures)
 
     def _weigh(
         self, engine: Engine, system: str, chat: list[Message], tools: Sequence[Tool]

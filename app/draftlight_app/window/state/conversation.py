@@ -27,6 +27,8 @@ class Conversation(OpenChat):
         flags: Mapping[str, Any],
     ) -> None:
         super().__init__(store, preferences, loader, replies, alerts, flags)
+        self.sending = False
+        """A message has left the composer, and its reply has not begun. The worker's thread reads this."""
         self._sight = Sight(loader, alerts)
         for news in (self.unsent_changed, loader.changed):
             news.connect(self._show_sight)
@@ -49,8 +51,10 @@ class Conversation(OpenChat):
                 message = self._add(desk, sent)
                 for topic in ("saving", "attach", "moved"):
                     self._alerts.clear(topic)
+                self.sending = True
                 self.set_unsent(Unsent())
                 self._ask(desk, message, begins)
+            self.sending = False
 
     def _create(self) -> Desk:
         blank = self._desks.open

@@ -4,11 +4,12 @@ import asyncio
 import contextlib
 import logging
 import threading
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from draftlight import CancelledError, DraftlightError, EngineInfo, Notice, Progress
 from draftlight.internal import Use, is_measuring, on_battery, prompt_cache
-from draftlight_app.store import Preferences, Store, StoreError, Unsent
+from draftlight_app.store import Message, Preferences, Store, StoreError, Unsent
 from draftlight_app.tools import State, Toolbox
 from draftlight_app.turn import Request
 from draftlight_app.window.state.alerts import Alert, Alerts
@@ -26,6 +27,17 @@ _SENTENCE_ENDS, _PASTED = tuple(".?!:\n。？！؟"), 80  # noqa: RUF001
 """Typing is read at once if it ends so, or has grown by so many characters."""
 _ON, _CAP = "window.read_ahead", "window.states_cap"
 _log = logging.getLogger(__name__)
+
+
+class _Unless(threading.Event):
+    """Set when `cancel` is, unless the work is `spared`."""
+
+    def __init__(self, cancel: threading.Event, spared: Callable[[], bool]) -> None:
+        super().__init__()
+        self._cancel, self._spared = cancel, spared
+
+    def is_set(self) -> bool:
+        return self._cancel.is_set() and not self._spared()
 
 
 class ReadAhead:
@@ -56,6 +68,8 @@ class ReadAhead:
         self._unsent, self._told, self._closed = Unsent(), set[str](), False
         self._owed = False
         """The last job has not run to its end."""
+        self._looks = False
+        """Its prompt has pictures. A tower can take many seconds over one, and keeps nothing if it is stopped."""
         self._replied = False
         """The open chat has had a reply since it was opened."""
         conversation.opened.connect(lambda: setattr(self, "_replied", False))
@@ -138,6 +152,9 @@ class ReadAhead:
         self._timer = asyncio.get_running_loop().call_later(seconds, self._begin, gentle)
 
     def _begin(self, gentle: bool) -> None:
+        if self._job and self._looks and not self._job.cancelled:  # Its pictures are still wanted.
+            self._after(_TYPING_PAUSE, gentle)
+            return
         self._timer, self._owed = None, True
         if self._job:
             self._job.cancel()
@@ -150,6 +167,7 @@ class ReadAhead:
         if self.paused:
             request = None
             self._after(_LOOK_AGAIN, gentle)
+        self._looks = bool(pictures := _digests(request.history if request else ()))
 
         def work(emit: Emit, cancel: threading.Event) -> bool:
             """True if the whole prompt is in the cache."""
@@ -158,9 +176,9 @@ class ReadAhead:
                 return False
             use = Use(request.states, unsent, gentle or not unsent or others_wait)
             with prompt_cache(self._worker.engine).using(use):
-                for event in request.read_ahead(self._worker.engine, cancel):
+                for event in request.read_ahead(self._worker.engine, _Unless(cancel, lambda: self._needs(pictures))):
                     emit(event)
-                    if _why_not():
+                    if cancel.is_set() or _why_not():
                         return False
             self._save(cancel, emit)
             return prompt_cache(self._worker.engine).holds(use) and not cancel.is_set()
@@ -168,6 +186,14 @@ class ReadAhead:
         with contextlib.suppress(DraftlightError):  # The window is closing.
             self._job = self._worker.submit(work, idle=True)
             spawn(self._watch(self._job, gentle))
+
+    def _needs(self, pictures: set[str]) -> bool:
+        """The reply that has just been asked for would begin by looking at these again. For the worker's thread."""
+        conversation = self._conversation
+        if not pictures or conversation.sending:
+            return bool(pictures)
+        live = conversation.live
+        return live is not None and not live.stopped and pictures <= _digests(conversation.messages)
 
     def _request(self, info: EngineInfo) -> Request | None:
         conversation, unsent = self._conversation, self._conversation.unsent
@@ -224,6 +250,10 @@ class ReadAhead:
     def _show(self, progress: Progress | None, ready: bool) -> None:
         self.progress, self.ready = progress, ready
         self.changed.emit()
+
+
+def _digests(messages: Sequence[Message]) -> set[str]:
+    return {picture.digest for message in messages for picture in message.all_pictures}
 
 
 def _why_not() -> str:

@@ -137,15 +137,34 @@ async def test_pictures_are_counted_read_ahead_and_kept_unsent(app, files):
     await app.start(sees=True)
     await app.session.context.attach(files(3))
     click(app.chat.composer, "Remove shot1.png")
-    await app.session.context.count()
-    assert app.chat.composer.meter_text.text() == f"{2 * PICTURE_TOKENS} of 4,096 tokens"
+    await until(lambda: app.chat.composer.meter_text.text() == f"{2 * PICTURE_TOKENS} of 4,096 tokens")
     await until(lambda: [one for one, *_ in app.engine.read_ahead if len(pictures_in(one[-1]["content"])) == 2])
     await app.close()
     await app.start(sees=True)
     await app.ask("Compare")
     assert sent(app) == [[picture_bytes(0), picture_bytes(2)]]
-    await app.session.context.count()
-    assert app.session.context.history > 2 * PICTURE_TOKENS
+    await until(lambda: app.session.context.history > 2 * PICTURE_TOKENS)
+
+
+@pytest.mark.parametrize("removed", [False, True])
+async def test_neither_typing_nor_sending_stops_a_look_that_has_begun(app, files, removed):
+    await app.start(sees=True)
+    await until(lambda: app.session.read_ahead.ready)
+    app.engine.reading = [gate := Gate()]
+    await app.session.context.attach(files(1))
+    await until(gate.reached.is_set)
+    begun = len(app.engine.read_ahead)
+    app.input.setPlainText("What is it?")
+    await asyncio.sleep(0.05)
+    assert len(app.engine.read_ahead) == begun
+    if removed:
+        click(app.chat.composer, "Remove")
+    app.conversation.send()
+    await asyncio.sleep(0.1)
+    if not removed:
+        assert app.engine.prompts == []
+        gate.open()
+    await until(lambda: app.engine.prompts)
 
 
 async def test_queue_continue_regenerate_and_edit_keep_the_pictures(app, files):
@@ -174,8 +193,7 @@ async def test_queue_continue_regenerate_and_edit_keep_the_pictures(app, files):
 async def test_pictures_that_overfill_the_context_return_to_the_composer(app, files):
     await app.start(load={"model": "target", "context": 100}, sees=True)
     await app.session.context.attach(files(2))
-    await app.session.context.count()
-    assert app.chat.composer.meter_text.text().startswith("Too long")
+    await until(lambda: app.chat.composer.meter_text.text().startswith("Too long"))
     await app.ask("Look")
     assert (app.input.text(), len(thumbnails(app.chat.composer)), app.said) == ("Look", 2, [])
 
