@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pytest
+from PIL import Image
 
 import draftlight
 from draftlight import Settings
@@ -44,12 +45,15 @@ def blocks(page):
 
 @pytest.fixture(scope="module")
 def pair(tmp_path_factory):
+    """A target and its draft, then a model that sees."""
+    from support.seeing import save_seeing
     from support.tiny import save_model
 
     options = {"max_position_embeddings": 8192}
     target = save_model(tmp_path_factory.mktemp("target"), **options)
     draft = save_model(tmp_path_factory.mktemp("draft"), blur=0.06, **options)
-    return Path(target).as_posix(), Path(draft).as_posix()
+    save_seeing(seeing := tmp_path_factory.mktemp("seeing"), "smolvlm", **options)
+    return Path(target).as_posix(), Path(draft).as_posix(), seeing.as_posix()
 
 
 @pytest.fixture
@@ -59,10 +63,12 @@ def sandbox(pair, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    Image.linear_gradient("L").save("photo.jpg")
     Preferences().set("window.pair", {"model": pair[0], "draft": pair[1]})
 
 
 def with_tiny_models(code, pair):
+    code = code.replace("HuggingFaceTB/SmolVLM-500M-Instruct", pair[2])
     return re.sub(r"HuggingFaceTB/SmolLM2-([\d.]+[MB])[\w-]*", lambda name: pair[name[1] != "1.7B"], code)
 
 
@@ -125,7 +131,7 @@ def test_the_examples_work(page, pair, sandbox, capsys):
             else:
                 assert language == "python", f"Nothing checks a block of {language or 'no language'}."
                 if runs and ADDRESS.search(code) and address is None:
-                    served = stack.enter_context(Served(draftlight.load, *pair, Settings(max_tokens=16)))
+                    served = stack.enter_context(Served(draftlight.load, *pair[:2], Settings(max_tokens=16)))
                     address = f"http://127.0.0.1:{served.server.port}"
                 program = compile(ADDRESS.sub(address, code) if address else code, page.name, "exec")
                 if runs:

@@ -16,6 +16,7 @@ from draftlight.runners.sampling import SamplingParams
 from support.drafters import KINDS, save_pair
 from support.gpu import Sieve
 from support.puppet import fixed, run
+from support.seeing import picture, save_seeing, user
 from support.tiny import REAL
 
 LATIN, CYRILLIC, CHINESE, SIZE = 100, 5000, 6500, 8000
@@ -175,4 +176,18 @@ def test_a_draft_with_another_tokenizer_has_a_short_head_of_its_own_tokens(tiny_
     with draftlight.load(tiny_target, REAL, "cpu", 256) as engine:
         plain, drafted = (run(engine, fixed(length, max_tokens=8), "Hello there") for length in (0, 2))
         assert engine._pair.drafters[-1].head.share < 0.26
+    assert drafted.token_ids == plain.token_ids and drafted.figures.drafted
+
+
+@pytest.mark.parametrize("translated", [False, True])
+def test_a_short_head_passes_over_the_rows_of_a_picture(tmp_path, any_head_is_long, translated):
+    for name, size in (("target", 64), ("draft", 16)):
+        save_seeing(tmp_path / name, "smolvlm", hidden_size=size, vocab_size=2048)
+    if translated:
+        file = tmp_path / "draft" / "tokenizer.json"
+        file.write_text(file.read_text().replace('"a": 97', '"a": 98').replace('"b": 98', '"b": 97'))
+    chat = [user("What is this?", picture())]
+    with draftlight.load(tmp_path / "target", tmp_path / "draft", "cpu") as engine:
+        plain, drafted = (run(engine, fixed(length, max_tokens=60, presence_penalty=1), chat) for length in (0, 2))
+        assert engine._pair.drafters[-1].head.share < 0.5
     assert drafted.token_ids == plain.token_ids and drafted.figures.drafted
