@@ -84,6 +84,8 @@ def launch_layers(ops, dtype, description, count, extras):
         mixer, part = layer.mixer, layer.feed_forward
         if isinstance(mixer, Attention):
             attend(ops, dtype, mixer, count, extras)
+            if mixer.pictures_both_ways:
+                attend(ops, dtype, replace(mixer, mask="block"), count, extras)
         else:
             channels = mixer.convolution.shape[0]
             journal, taps = torch.empty(1, channels + 2 * mixer.value_heads), torch.empty(4, channels)

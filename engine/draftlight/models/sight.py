@@ -1,5 +1,6 @@
 """Gives a started model its way to see."""
 
+from contextlib import nullcontext
 from dataclasses import replace
 
 from draftlight.checkpoint.base import Checkpoint
@@ -17,10 +18,13 @@ def vision_for(model: Checkpoint, runner: Runner, options: RunnerOptions) -> Vis
         return None
     plan, tower = options.memory, model.tower
     planned = plan is not None and plan.runner == runner.name and not plan.tower_on_cpu
-    device = str(getattr(runner, "device", "cpu")) if planned else "cpu"
     if options.drafting:  # SmolVLM's tiles would double the wait for the first token, and add 2 guesses in 100.
         tower = replace(tower, processor={**tower.processor, "do_image_splitting": False})
-    return Encoder(model.name, tower, device, options.threads or usable_cores())
+    threads = options.threads or usable_cores()
+    if not (planned and getattr(runner, "holds_tower", True)):
+        return Encoder(model.name, tower, "cpu", threads)
+    device = str(getattr(runner, "device", "cpu"))
+    return Encoder(model.name, tower, device, threads, getattr(runner, "encoding", nullcontext))
 
 
 def cannot_see(model: Checkpoint, runner: Runner) -> str:

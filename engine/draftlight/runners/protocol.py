@@ -74,6 +74,8 @@ class RunnerOptions:
     """The model only guesses, so the runner may trade exactness for speed."""
     head_rows: int = 0
     """For a drafter: the most rows that a short head may have. With 0, the head is always whole."""
+    sees: bool = False
+    """It may be given the rows of pictures."""
     picture_rows: int = 0
     """The most rows of a picture that see each other. One pass must hold them."""
     memory: MemoryPlan | None = None

@@ -170,7 +170,8 @@ def _stand_ins(checkpoint: Checkpoint, failed: str, error: DraftlightError, devi
 def _construct(checkpoint: Checkpoint, runner: str, options: RunnerOptions) -> Runner:
     plan = options.memory if options.memory and options.memory.runner == runner else None
     rows = checkpoint.tower.picture_rows if checkpoint.tower else 0
-    options = replace(options, context=min(options.context, checkpoint.max_context), memory=plan, picture_rows=rows)
+    options = replace(options, context=min(options.context, checkpoint.max_context), memory=plan)
+    options = replace(options, sees=checkpoint.tower is not None, picture_rows=rows)
     # Imported here, because each takes seconds and a load needs only one.
     if runner == "cpu":
         from draftlight.runners.cpu.compiling import compiled_pass

@@ -17,7 +17,7 @@ from draftlight.system import devices
 from draftlight.system.errors import DraftlightError
 from draftlight.system.versioned import VersionedFile
 
-Part = Literal["overlap", "triton", "picks", "short head", "trees", "graphs", "cuda"]
+Part = Literal["overlap", "triton", "picks", "short head", "trees", "graphs", "tower", "cuda"]
 _NAMES: dict[Part, str] = {
     "overlap": "overlapping kernels",
     "triton": "the GPU kernels of attention and norms",
@@ -25,6 +25,7 @@ _NAMES: dict[Part, str] = {
     "short head": "the drafter's short head",
     "trees": "trees of guesses",
     "graphs": "CUDA graphs",
+    "tower": "the GPU for encoding pictures",
     "cuda": "the CUDA runner",
 }
 _KEPT_PASSES = 100

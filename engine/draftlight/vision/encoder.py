@@ -4,8 +4,8 @@ import copy
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,11 +22,15 @@ if TYPE_CHECKING:
     from draftlight.vision.families import Family
     from draftlight.vision.network import Network
 
+Watch = Callable[[], AbstractContextManager[None]]
+"""Surrounds the tower's work, to notice a GPU that dies or hangs."""
+
 
 class Encoder:
     """A `Vision`. Until it meets a picture it imports no torch, and until it encodes one it reads no weights."""
 
-    def __init__(self, name: str, tower: Tower, device: str, threads: int) -> None:
+    def __init__(self, name: str, tower: Tower, device: str, threads: int, watch: Watch = nullcontext) -> None:
+        self._watch = watch
         self._name, self._tower, self._device, self._threads = name, tower, device, threads
         self._source = fingerprint(tower.files, tower.config, tower.processor)
         self._lock = threading.Lock()
@@ -62,7 +66,7 @@ class Encoder:
 
     def encode(self, span: PictureSpan, cancel: threading.Event | None = None) -> None:
         family = self._get_family()
-        with self._errors():
+        with self._errors(), self._watch():
             if self._network is None:
                 from draftlight.vision.network import Network
 

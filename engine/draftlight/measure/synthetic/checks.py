@@ -10,6 +10,7 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import torch
 
 from draftlight.checkpoint.base import Checkpoint
@@ -20,6 +21,7 @@ from draftlight.measure.synthetic.shapes import GEMMA_4, QWEN_35, DrafterShape, 
 from draftlight.runners.cuda import setup
 from draftlight.runners.cuda.kernels.pick import DeviceScores, Picker
 from draftlight.runners.cuda.memory import plan
+from draftlight.runners.cuda.picture_check import made_up_span
 from draftlight.runners.cuda.request import Picks, Request
 from draftlight.runners.cuda.runner import CudaRunner
 from draftlight.runners.cuda.selfcheck import RULES, MismatchError, difference, require_same_pick, some_tree
@@ -97,6 +99,48 @@ def logits(family: str, kind: str, start: Start, options: RunnerOptions) -> str:
         if told := runner.fallbacks if isinstance(runner, CudaRunner) else [one.message for one in runner.notices]:
             raise MismatchError(" ".join(told))
         return f"within {worst:.2%} of the CPU ({runner.description})"
+
+
+def pictures(family: str, start: Callable[..., Any], options: RunnerOptions) -> str:
+    """Made-up rows: two pictures, rounds after them, and an edit that puts another in the first one's place.
+
+    Float16 moves these logits by up to 0.3%, and wrong positions by 5 to 9%.
+    """
+    checkpoint, rng, worst = SMALL[family].checkpoint("Q8_0"), np.random.default_rng(0), 0.0
+    description = checkpoint.description
+    both_ways = any(one.pictures_both_ways for one in description.attentions)
+    options = replace(options, context=CONTEXT, sees=True, picture_rows=_RING_CHUNK * both_ways)
+
+    def words(count: int) -> list[int]:
+        return [int(token) for token in rng.integers(description.vocab_size, size=count)]
+
+    def picture(*grid: int) -> list[int]:
+        rows = rng.standard_normal((grid[0] * grid[1], description.hidden_size), np.float32)
+        has_grid = any(one.rotary.axes for one in description.attentions)
+        return made_up_span(rows, str(grid), (grid[0], grid[1]) if has_grid else None, both_ways).tokens()
+
+    before = words(300)
+    first = [*before, *picture(10, 8), *words(3)]
+    second, edited = [*first, *words(40), *picture(3, 7), *words(2)], [*before, *picture(4, 9), *words(9)]
+    steps = [(first, 83), (second, 23), *((second + words(count), count) for count in (1, 8)), (edited, 45)]
+    with (
+        closing(start(checkpoint, options)) as runner,
+        closing(cuda_runner(checkpoint, replace(options, device="cpu"))) as reference,
+    ):
+        if runner.fallbacks:
+            raise MismatchError(" ".join(runner.fallbacks))
+        guests = [
+            host.attach(DRAFTERS[family].model(checkpoint, "Q8_0"), replace(options, drafting=True))
+            for host in (runner, reference)
+            if family in DRAFTERS
+        ]
+        for text, last in [*steps, (before, 1)]:
+            for ours, cpu, rows in [(runner, reference, last), *([(guests[0], guests[1], 1)] if guests else [])]:
+                if not (error := difference(*(torch.tensor(one.logits(text, rows)) for one in (ours, cpu)))) < 0.02:
+                    whose = "the logits" if ours is runner else "the drafter's logits"
+                    raise MismatchError(f"after {len(text)} tokens, {whose} differ from the CPU's by {error:.1%}")
+                worst = max(worst, error)
+    return f"within {worst:.2%} of the CPU"
 
 
 def equal_bits(family: str, kind: str, options: RunnerOptions) -> str:
@@ -245,6 +289,10 @@ def tests(on_gpu: bool, nvrtc: bool = True, triton: bool = True) -> dict[str, Te
         found["a draft's trees"] = functools.partial(growing_trees, "Qwen3", "Q8_0", usual)
         for family, drafter in DRAFTERS.items():
             found[f"{drafter.label} for {family}"] = functools.partial(trained_drafter, family, usual)
+        for family in ("Llama", "Qwen3.5", "Gemma 3", "Gemma 4"):
+            found[f"pictures, {family}"] = functools.partial(pictures, family, usual)
+        in_ram = functools.partial(with_rings, usual)
+        found["pictures, Gemma 4, with rings and tables in RAM"] = functools.partial(pictures, "Gemma 4", in_ram)
     if on_gpu and nvrtc:
         found["sampling"] = sampling
     if on_gpu and nvrtc and triton:

@@ -63,6 +63,15 @@ class Layers(NamedTuple):
     recurrent: dict[str, RecurrentLayer]
     routers: dict[str, Router]
 
+    def both_ways(self) -> "Layers":
+        """For a pass of exactly the rows of a picture that see each other."""
+        opened = {
+            name: layer._replace(attention=replace(layer.attention, mask="block"))
+            for name, layer in self.attentions.items()
+            if layer.attention.pictures_both_ways
+        }
+        return self._replace(attentions=self.attentions | opened)
+
 
 def build_layers(weights: Weights, cache: KvCache, positions: int, host: Layers | None) -> Layers:
     """Those of a trained drafter include its `host`'s."""

@@ -30,13 +30,13 @@ class Loaded:
     def __init__(self, model: Model, options: RunnerOptions, nvrtc: bool | None, triton: bool | None) -> None:
         gpu_history.require_no_fault()
         self.device = setup.choose_device(options.device)
-        self.context = options.context
+        self.context, self._picture_rows = options.context, options.picture_rows
         self.description = ""
         self.notices: list[Notice] = []
         self.fallbacks: list[str] = []
         """The notices that tell of a slower path."""
         self.inexact_width: int | None = None
-        self.branches = False
+        self.branches, self.holds_tower = False, True
         self.tree_problem: str | None = None
         """None too for a model with recurrent layers, which takes chains by design."""
         self.footprint = model_footprint(model)
@@ -74,7 +74,9 @@ class Loaded:
         device, epsilon, step = self.device, model.description.norm_epsilon, _reporter(options)
         step("Starting the CUDA runner", 0, 0)
         left_out = gpu_history.left_out()
-        self.fallbacks += [message for part, message in left_out.items() if part not in ("cuda", "trees")]
+        self.fallbacks += [message for part, message in left_out.items() if part not in ("cuda", "trees", "tower")]
+        if options.sees and "tower" in left_out:
+            self._keep_tower_off(left_out["tower"])
         self._short_heads, triton = "short head" not in left_out, triton and "triton" not in left_out
         compares_bits = (device.type == "cuda" or nvrtc) and not options.drafting
         nvrtc = nvrtc and works(setup.nvrtc_problem(device), "the GPU kernels of matrix products and picks")
@@ -90,7 +92,8 @@ class Loaded:
         self._key = trust.key(model, passes, offers, plan, options)
         trusted = bool(self._key and not self.fallbacks and gpu_history.has_passed(self._key))
         picks, short_head = nvrtc and "picks" not in left_out, self._short_heads and options.head_rows > 0
-        chosen, told = selfcheck.start(passes, offers, picks, record, step, short_head, trusted)
+        picture_rows = options.picture_rows if options.sees else None
+        chosen, told = selfcheck.start(passes, offers, picks, record, step, short_head, trusted, picture_rows)
         self.fallbacks += told
         self.suspect = "graphs" if chosen.suspect == "cuda" and passes.graphs else chosen.suspect
         self.notices += [Notice("runner", message) for message in self.fallbacks]
@@ -122,8 +125,10 @@ class Loaded:
     def _plan_memory(self, name: str, options: RunnerOptions, cheap_guesses: bool) -> MemoryPlan:
         """The plan that was given, unless what it assumed no longer holds. Refuses what cannot fit."""
         plan, free = options.memory, free_bytes(self.device)
-        if plan is None or plan.total > free or options.drafting != cheap_guesses:
-            plan = memory.plan(self.footprint, self.context, int(USABLE * free), cheap_guesses)
+        if options.sees and plan and plan.total > free and not plan.tower_on_cpu:
+            self._keep_tower_off("The GPU has less memory free than planned, so the processor encodes pictures.")
+        if plan is None or plan.total > free or options.drafting != cheap_guesses or plan.chunk < self._picture_rows:
+            plan = memory.plan(self.footprint, self.context, int(USABLE * free), cheap_guesses, self._picture_rows)
         self._plan = plan
         if plan.total > free:
             raise self._too_big(name, free)
@@ -138,8 +143,12 @@ class Loaded:
             self.notices.append(Notice("memory", message))
         return plan
 
+    def _keep_tower_off(self, why: str) -> None:
+        self.holds_tower = False
+        self.notices.append(Notice("runner", why))
+
     def _too_big(self, name: str, free: int) -> NotEnoughMemoryError:
-        needs = self._plan or memory.plan(self.footprint, self.context, 0)
+        needs = self._plan or memory.plan(self.footprint, self.context, 0, picture_rows=self._picture_rows)
         return setup.too_big(name, self.footprint, needs, self.context, free, setup.device_name(self.device))
 
     @property

@@ -38,11 +38,11 @@ def matrix_bytes(matrix: StoredMatrix, high_precision: bool) -> int:
     return matrix.copies * matrix.rows * -(-matrix.columns // TILE) * tile
 
 
-def plan(model: Footprint, context: int, room: int, drafting: bool = False) -> MemoryPlan:
+def plan(model: Footprint, context: int, room: int, drafting: bool = False, picture_rows: int = 0) -> MemoryPlan:
     """The least that will do, which may not fit, and then each improvement that there is room for.
 
     A draft's floats take 8 bits, which halves the cost of a guess and cannot change the text. Snapshots lie in main
-    memory, and do not count.
+    memory, and do not count. `picture_rows` is for a footprint that does not know its tower.
     """
 
     def weights(high_precision: bool) -> int:
@@ -65,12 +65,13 @@ def plan(model: Footprint, context: int, room: int, drafting: bool = False) -> M
 
     tables = [table for table in (None if model.tied else model.embedding, model.layer_table) if table]
     chosen = MemoryPlan(runner="cuda", weights=weights(False), cache=0, embedding_on_gpu=not tables)
-    chosen = with_chunk(chosen, CHUNKS[0])
+    least_chunk = max(CHUNKS[0], model.picture_rows, picture_rows)
+    chosen = with_chunk(chosen, least_chunk)
     if not drafting:
         chosen = if_it_fits(replace(chosen, weights=weights(True), high_precision=True))
     with_tables = chosen.weights + sum(matrix_bytes(table, True) for table in tables)
     chosen = if_it_fits(replace(chosen, weights=with_tables, embedding_on_gpu=True))
     for chunk in CHUNKS[1:]:
-        if chunk < 2 * context:
+        if least_chunk < chunk < 2 * context:
             chosen = if_it_fits(with_chunk(chosen, chunk))
     return chosen

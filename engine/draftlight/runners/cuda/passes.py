@@ -12,7 +12,8 @@ from draftlight.runners.cuda.kernels.pick import Picker
 from draftlight.runners.cuda.kv_cache import KvCache
 from draftlight.runners.cuda.layers import build_layers
 from draftlight.runners.cuda.memory import CHUNKS, WIDTHS
-from draftlight.runners.cuda.network import Network, Operations, Products
+from draftlight.runners.cuda.network import Embed, Network, Operations, Products
+from draftlight.runners.cuda.pictures import PictureRows, Positions, sees_ahead
 from draftlight.runners.cuda.request import Picks, Request, Settled
 from draftlight.runners.cuda.weights import Weights
 from draftlight.runners.sampling import Ids
@@ -20,6 +21,7 @@ from draftlight.runners.slots import Moves
 from draftlight.runners.snapshots import ring_slots
 from draftlight.runners.tree import NO_GUESSES, Tree
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.spans import PictureSpan, PictureToken
 
 Shape = tuple[int, int, bool]
 """A token count from `widths`, a context bucket, and whether the guesses branch."""
@@ -66,6 +68,7 @@ class Passes:
             if table in weights.on_host
         }
         """The rows of the pass's tokens, from each table that stays in main memory."""
+        self._positions = Positions()
         self.use(products, ops)
 
     def use(self, products: Products, ops: Operations) -> None:
@@ -81,6 +84,7 @@ class Passes:
 
     def attach(self, guest: "Passes") -> None:
         """From now on each pass also fills the guest's cache, which no graph so far does."""
+        self.place_pictures([])  # As any table of the guest's own is.
         self._alone, self.graphs_alone = (self.network, self.mover), self.graphs
         self.graphs, self.mover, self.cache.guest, own = {}, self.cache.move, guest.cache, guest.network
         self.network = self.network._replace(
@@ -104,11 +108,21 @@ class Passes:
 
     def require_known(self, tokens: Sequence[int]) -> None:
         """A failed lookup would spoil the GPU for the process."""
-        if tokens and not 0 <= min(tokens) <= max(tokens) < self.weights.description.vocab_size:
-            raise ValueError(f"The model has no token {max(tokens)}.")
+        size = self.weights.description.vocab_size
+        if unknown := [token for token in tokens if not (0 <= token < size or isinstance(token, PictureToken))]:
+            raise ValueError(f"The model has no token {unknown[0]}.")
 
-    def work(self, shape: Shape) -> Work:
-        """A pass over the fixed buffers, from the request's tokens to the picks."""
+    def place_pictures(self, spans: Sequence[tuple[int, PictureSpan]]) -> None:
+        """Those of the text that have grids. It holds for all later passes, a trained drafter's too."""
+        self._positions.place(spans, self.network.layers)
+
+    def embed(self, table: Matrix, tokens: Sequence[int]) -> Tensor:
+        """Outside the graphs."""
+        ids = torch.tensor(tokens, device="cpu" if table in self.weights.on_host else self.weights.device)
+        return _embed(self.weights, table, ids).to(self.weights.device)
+
+    def work(self, shape: Shape, pictures: PictureRows | None = None) -> Work:
+        """A pass over the fixed buffers, from the request's tokens to the picks. With `pictures` it is for no graph."""
         (width, span, branches), network, request, picker = shape, self.network, self.request, self.picker
         looked_up, logits, tree = self._looked_up, self.logits[:width], request.branching if branches else None
 
@@ -119,7 +133,7 @@ class Passes:
             return looked_up[table][:width].clone() if network.drafter else looked_up[table][:width]
 
         def work() -> None:
-            network.forward(embed, request.marks, width, span, logits, tree)
+            network.forward(_with(pictures, embed), request.marks, width, span, logits, tree)
             if picker is not None:
                 picker.pick(request.buffer, logits)
 
@@ -139,14 +153,15 @@ class Passes:
         A rule with penalties, biases or masks changes the logits in place. The host prepares those while the device
         runs the pass, and the picks follow it outside the graph.
         """
-        width = self.padded(len(tokens))
+        width, pictures = self.padded(len(tokens)), self._pictures(tokens)
+        tokens = pictures.ids if pictures else tokens
         late = picks if picks and picks.params.adjusts else None
         branches = self.request.send(tokens, start, tree, None if late else picks, settled)
         for table, rows in self._looked_up.items():
             padded = torch.tensor([*tokens, *[tokens[-1]] * (width - len(tokens))])
             rows[:width].copy_(_embed(self.weights, table, padded), non_blocking=True)
         shape = width, self._spans[bisect_left(self._spans, start + width)], branches
-        (work or self.graphs.get(shape) or self.work(shape))()
+        (work or (None if pictures else self.graphs.get(shape)) or self.work(shape, pictures))()
         if late and self.picker:
             self.picker.adjust_and_pick(self.request, self.logits, tokens, start, tree, late)
         return self.logits[: len(tokens)]
@@ -156,23 +171,33 @@ class Passes:
         self.mover()
 
     def run(self, tokens: Sequence[int], start: int, last: int, settled: Settled = (0, 0)) -> Tensor:
-        """Queue a pass of any size. The logits of the `last` tokens are valid until the next."""
-        count, weights = len(tokens), self.weights
-        if count <= WIDTHS[-1]:
+        """Queue a pass of any size. The logits of the `last` tokens are valid until the next.
+
+        A picture whose rows see each other must be all of the pass. It is not padded, or they would see the padding.
+        """
+        count, both_ways = len(tokens), sees_ahead(tokens[0])
+        if count <= WIDTHS[-1] and not both_ways:
             return self.queue(tokens, start, settled=settled)[count - last :]
         logits = self.logits[:last] if last <= WIDTHS[-1] else self.logits.new_empty(last, self.logits.shape[1])
-        self.request.send(tokens, start, settled=settled)
-
-        def embed(table: Matrix) -> Tensor:
-            ids = torch.tensor(tokens, device="cpu" if table in weights.on_host else weights.device)
-            return _embed(weights, table, ids).to(weights.device)
-
-        self.network.forward(embed, self.request.marks, count, start + count, logits)
+        pictures, network = self._pictures(tokens), self.network
+        ids = pictures.ids if pictures else tokens
+        self.request.send(ids, start, settled=settled)
+        if both_ways:
+            network = network._replace(layers=network.layers.both_ways())
+        embed = _with(pictures, lambda table: self.embed(table, ids))
+        network.forward(embed, self.request.marks, count, start + count, logits)
         return logits
 
     def wait(self) -> None:
         if self.weights.device.type == "cuda":
             torch.cuda.current_stream(self.weights.device).synchronize()
+
+    def _pictures(self, tokens: Sequence[int]) -> PictureRows | None:
+        return PictureRows(tokens, self.weights.description, self.weights.device) if min(tokens) < 0 else None
+
+
+def _with(pictures: PictureRows | None, embed: Embed) -> Embed:
+    return embed if pictures is None else lambda table: pictures.overlay(table, embed(table))
 
 
 def _embed(weights: Weights, table: Matrix, tokens: Tensor) -> Tensor:

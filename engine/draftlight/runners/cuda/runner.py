@@ -14,6 +14,7 @@ from draftlight.runners.cuda.kernels.pick import DeviceScores
 from draftlight.runners.cuda.loaded import Loaded
 from draftlight.runners.cuda.memory import WIDTHS, WORKSPACE
 from draftlight.runners.cuda.passes import Passes
+from draftlight.runners.cuda.pictures import last_pass_start, sees_ahead
 from draftlight.runners.cuda.request import Picks, Settled
 from draftlight.runners.protocol import RunnerOptions, Scores
 from draftlight.runners.sampling import Floats, HostScores, Ids, SamplingParams
@@ -22,9 +23,10 @@ from draftlight.runners.snapshots import UNSETTLED, SlidingAndRecurrentSlots, fu
 from draftlight.runners.state import PAGE, Blob, Part, Snapshot, State
 from draftlight.runners.torch_memory import free_bytes, is_out_of_memory, release
 from draftlight.runners.tree import NO_GUESSES, ROOT, Tree
-from draftlight.system.errors import NotEnoughMemoryError
+from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.system.sizes import format_size
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.spans import pass_end
 
 
 class CudaRunner:
@@ -45,6 +47,8 @@ class CudaRunner:
             loaded.inexact_width,
         )
         self.chunk, self.head_rows = self.passes.chunk, self.passes.head_rows
+        self.holds_tower = loaded.holds_tower
+        """The vision tower may run on its device, within `encoding`."""
         self.changes = 0
         """Counts what may have overwritten a hosted drafter's guesses in the cache."""
         self._empty_slots = partial(
@@ -66,6 +70,8 @@ class CudaRunner:
     def score(self, text: list[int], tree: Tree, params: SamplingParams, position: int, first: int = ROOT) -> Scores:
         if not first < (nodes := len(tree.tokens)) <= MAX_DRAFT or not (self.branches or tree.is_chain):
             raise ValueError(f"Cannot score {tree} from node {first}.")
+        if text and sees_ahead(text[-1]):
+            raise ValueError("Cannot pick after a picture whose rows see each other, before the token that closes it.")
         if nodes:
             tree = Tree(tuple(tree.tokens), tuple(tree.parents))  # The caller may grow its own.
         picker, picks = self.passes.picker, Picks(text, params, position, first)
@@ -75,9 +81,10 @@ class CudaRunner:
         return DeviceScores(picker.results, tree, picks)
 
     def logits(self, tokens: Sequence[int], last: int) -> Floats:
-        if last > self.chunk:  # A ring has room for no longer pass.
-            earlier = self.logits(tokens[: -self.chunk], last - self.chunk).copy()
-            return np.concatenate([earlier, self.logits(tokens, self.chunk)])
+        start = last_pass_start(tokens, self.chunk)  # A ring has room for no longer pass.
+        if start and last > (rows := len(tokens) - start):
+            earlier = self.logits(tokens[:start], last - rows).copy()
+            return np.concatenate([earlier, self.logits(tokens, rows)])
         moves = self._slots.keep(tokens, max(0, len(tokens) - last))
         return self._advance(moves, tokens, NO_GUESSES, last).cpu().numpy()
 
@@ -158,6 +165,11 @@ class CudaRunner:
             release(error)
             raise self._ran_out() from error
 
+    @contextlib.contextmanager
+    def encoding(self) -> Iterator[None]:
+        with setup.current(self.device), guard.guarded("tower", guard.CHECK_PATIENCE):
+            yield
+
     def _advance(
         self, moves: Moves, text: Sequence[int], tree: Tree, last: int, picks: Picks | None = None
     ) -> torch.Tensor:
@@ -165,6 +177,7 @@ class CudaRunner:
         passes, slots, size = self.passes, self._slots, len(text) + len(tree.tokens)
         start, logits = len(slots.text) + len(slots.tree.tokens), passes.logits[:0]
         new = [*text[len(slots.text) :], *tree.tokens[len(slots.tree.tokens) :]]
+        grids = slots.grids(text)
         self.changes += 1
         if moves:  # If anything fails, these keys may not have arrived.
             del slots.text[moves[0][1] :]
@@ -175,8 +188,9 @@ class CudaRunner:
             with self.computing():
                 if moves:
                     passes.move(moves)
-                while len(new) > (WIDTHS[-1] if picks else self.chunk):
-                    count = min(self.chunk, len(new) - max(last, len(tree.tokens)))
+                passes.place_pictures(grids)
+                while (count := pass_end(new, 0, self.chunk)) < len(new) or (picks and count > WIDTHS[-1]):
+                    count = min(count, len(new) - max(last, len(tree.tokens)))
                     passes.run(new[:count], start, 0, self._begin_pass(start, count, len(text), True))
                     guard.sign_of_life()
                     new, start = new[count:], start + count
@@ -197,6 +211,8 @@ class CudaRunner:
 
     def _begin_pass(self, start: int, count: int, text_length: int, reading: bool) -> Settled:
         """Padding fills slots of a ring, but never settles."""
+        if count > self.passes.chunk:
+            raise DraftlightError(f"A picture has {count:,} rows, and a pass takes {self.passes.chunk:,}.")
         return self._slots.begin_pass(start, self.passes.padded(count), min(text_length, start + count), reading)
 
     def _ran_out(self) -> NotEnoughMemoryError:

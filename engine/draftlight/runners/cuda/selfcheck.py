@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from draftlight.runners.cuda import guard, long_check
+from draftlight.runners.cuda import guard, long_check, picture_check
 from draftlight.runners.cuda.graphs import Record, Work
 from draftlight.runners.cuda.kernels.pick import DeviceScores, Picker
 from draftlight.runners.cuda.memory import WIDTHS
@@ -116,8 +116,18 @@ def check_batches(passes: Passes) -> Tensor:
     return prompt
 
 
-def check_kernels(passes: Passes, kernels: Kernels, expected: Tensor, long: Sequence[Tensor], step: Step) -> None:
+class Expected(NamedTuple):
+    """The logits that torch operations give."""
+
+    short: Tensor
+    long: Sequence[Tensor]
+    pictures: Sequence[Tensor]
+    picture_rows: int
+
+
+def check_kernels(passes: Passes, kernels: Kernels, in_torch: Expected, step: Step) -> None:
     """Switch to `kernels`, compiling each as it is first used."""
+    expected, long, pictures, picture_rows = in_torch
     passes.use(kernels.products, kernels.ops)
     for done, width in enumerate(WIDTHS):
         step("Compiling GPU kernels", done, len(WIDTHS))
@@ -127,6 +137,10 @@ def check_kernels(passes: Passes, kernels: Kernels, expected: Tensor, long: Sequ
     step("Checking the kernels on a long text", 0, 0)
     for found, wanted in zip(long_check.logits(passes), long, strict=True):
         require_close(found, wanted, "in a long text, the kernels and torch", long_check.tolerance(passes))
+    if pictures:
+        step("Checking the kernels on pictures", 0, 0)
+        for found, wanted in zip(picture_check.logits(passes, picture_rows), pictures, strict=True):
+            require_close(found, wanted, "with a picture, the kernels and torch")
 
 
 def check_picks(
@@ -257,12 +271,14 @@ def start(
     step: Step,
     short_head: bool = False,
     trusted: bool = False,
+    picture_rows: int | None = None,
 ) -> tuple[Kernels, list[str]]:
     """Take the first of the offered kernels that prove right, and tell what was given up.
 
-    What is `trusted` has passed before. Only its graphs are checked, since they are new.
+    What is `trusted` has passed before. Only its graphs are checked, since they are new. `picture_rows` is None for a
+    model that cannot see.
     """
-    chosen, told = (offers[0], []) if trusted else _choose(passes, offers, step)
+    chosen, told = (offers[0], []) if trusted else _choose(passes, offers, step, picture_rows)
     passes.use(chosen.products, chosen.ops)
     passes.cache.wipe()
     if picks and (failure := attempt(lambda: start_picker(passes, chosen.overlap, trusted), "picks")):
@@ -275,16 +291,21 @@ def start(
     return chosen, told
 
 
-def _choose(passes: Passes, offers: Sequence[Kernels], step: Step) -> tuple[Kernels, list[str]]:
+def _choose(
+    passes: Passes, offers: Sequence[Kernels], step: Step, picture_rows: int | None
+) -> tuple[Kernels, list[str]]:
     step("Checking the model", 0, 0)
     chosen, failures = Kernels(passes.network.products, passes.network.ops), []
     try:
-        expected = check_batches(passes)
+        short = check_batches(passes)
+        pictures = [] if picture_rows is None else picture_check.logits(passes, picture_rows)
+        if not all(one.isfinite().all() for one in pictures):
+            raise MismatchError("with a picture, the logits are not numbers")
     except MismatchError as error:
         raise UnsupportedError(f"The CUDA runner failed its own check: {error}.") from None
-    long = long_check.logits(passes) if offers else []
+    expected = Expected(short, long_check.logits(passes) if offers else [], pictures, picture_rows or 0)
     for kernels in offers:
-        check = functools.partial(check_kernels, passes, kernels, expected, long, step)
+        check = functools.partial(check_kernels, passes, kernels, expected, step)
         if not (failure := attempt(check, kernels.suspect)):
             chosen = kernels
             break

@@ -17,7 +17,7 @@ def key(model: Model, passes: Passes, offers: list[Kernels], plan: MemoryPlan, o
         return None
     kernels = [(one.name, one.overlap) for one in offers]
     sizes = plan.high_precision, plan.embedding_on_gpu, passes.chunk, long_check.length(passes), passes.cache.rings
-    role = options.drafting, options.head_rows > 0
+    role = options.drafting, options.head_rows > 0, options.sees, options.picture_rows
     facts = (model.fingerprint, setup.device_name(passes.weights.device), kernels, sizes, role, _source())
     return hashlib.sha256(repr(facts).encode()).hexdigest()[:32]
 

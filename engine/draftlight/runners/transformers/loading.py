@@ -1,6 +1,7 @@
 """Builds a transformers model from a checkpoint: quietly, stoppably, and with every weight accounted for."""
 
 import contextlib
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -22,12 +23,17 @@ from draftlight.system.quiet import quiet
 from draftlight.trace.events import Progress
 
 _ROWS_AT_ONCE = 4096
+_WRAPPERS = ("gemma3", "gemma4", "gemma4_unified", "idefics3", "smolvlm")
+"""transformers would build these with their towers, or not at all. Of Qwen3.5 it builds the language model alone."""
+_UNWRAPPING = {r"^language_model\.": "", r"^model\.(?:language|text)_model\.": "model."}
 
 
 def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> tuple[Any, Placement]:
     check_cancel(options.cancel)
     options.progress(Progress("load", f"Loading {checkpoint.name}"))
     config = checkpoint.config()
+    if wrapped := config.model_type in _WRAPPERS:
+        config = _language_model(config)
     if type(config) not in transformers.MODEL_FOR_CAUSAL_LM_MAPPING:
         raise DraftlightError(f"{checkpoint.name} is a {config.model_type} model, which does not write text.")
     # A config may name an attention kernel on the hub, which would be fetched and run.
@@ -38,7 +44,7 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
             with torch.device("meta"):
                 outline = transformers.AutoModelForCausalLM.from_config(config, trust_remote_code=False)
             placement = place(checkpoint.name, config.model_type, footprint, replace(options, context=context))
-            model, report = _from_pretrained(checkpoint, type(outline), outline.config, placement)
+            model, report = _from_pretrained(checkpoint, type(outline), outline.config, placement, wrapped)
             require_unchanged(checkpoint.stamps)
     except DraftlightError as error:
         release(error)
@@ -57,11 +63,25 @@ def load_model(checkpoint: Checkpoint, options: RunnerOptions, context: int) -> 
             f"{checkpoint.name} is incomplete: {len(wrong)} of its weights are missing or have the wrong shape, such "
             f"as {wrong[0]}. Download it again."
         )
-    checkpoint.unused += unused_tensors(report["unexpected_keys"])
+    # The checkpoint has said what becomes of the tower, whose tensors are not among its own.
+    checkpoint.unused += unused_tensors(
+        name for name in report["unexpected_keys"] if not wrapped or name in checkpoint.tensors
+    )
     return model.requires_grad_(False), placement
 
 
-def _from_pretrained(checkpoint: Checkpoint, kind: Any, config: Any, placement: Placement) -> Any:
+def _language_model(whole: Any) -> Any:
+    config = whole.get_text_config(decoder=True)
+    config.tie_word_embeddings = whole.tie_word_embeddings
+    if quantisation := getattr(whole, "quantization_config", None):
+        skipped = quantisation.get("modules_to_not_convert") or []
+        for old, new in _UNWRAPPING.items():
+            skipped = [re.sub(old, new, name) for name in skipped]
+        config.quantization_config = quantisation | ({"modules_to_not_convert": skipped} if skipped else {})
+    return config
+
+
+def _from_pretrained(checkpoint: Checkpoint, kind: Any, config: Any, placement: Placement, wrapped: bool) -> Any:
     source: dict[str, Any]
     if checkpoint.is_gguf:
         weights = {
@@ -71,6 +91,7 @@ def _from_pretrained(checkpoint: Checkpoint, kind: Any, config: Any, placement: 
         source = {"pretrained_model_name_or_path": None, "state_dict": weights}
     else:
         source = {"pretrained_model_name_or_path": checkpoint.path, "use_safetensors": True}
+        source["key_mapping"] = _UNWRAPPING if wrapped else None
     return kind.from_pretrained(
         **source,
         config=config,

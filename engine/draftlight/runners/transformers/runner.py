@@ -20,12 +20,14 @@ from draftlight.runners.state import Blob, Part, Snapshot, State
 from draftlight.runners.torch_memory import first_line, is_out_of_memory, release
 from draftlight.runners.transformers.cache import TokenCache
 from draftlight.runners.transformers.loading import load_model
+from draftlight.runners.transformers.pictures import inputs_for
 from draftlight.runners.transformers.placement import describe
 from draftlight.runners.tree import ROOT, Tree
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.system.quiet import quiet
 from draftlight.trace.events import Notice
 from draftlight.trace.settings import MAX_DRAFT
+from draftlight.vision.spans import PictureToken, whole_spans
 
 _STEP_COST = 16
 """About how many tokens of a prompt cost as much as one pass over a single token."""
@@ -41,10 +43,10 @@ class TransformersRunner:
         self._model, placement = load_model(checkpoint, options, self.context)
         self.description, self.notices = describe(checkpoint.name, self._model, placement)
         embedding = self._model.get_input_embeddings().weight
-        self._device = placement.device if embedding.is_meta else embedding.device
+        self.device = placement.device if embedding.is_meta else embedding.device
         self.vocab_size = len(embedding)
         del embedding
-        self.chunk = 128 if self._device.type == "cpu" else 512
+        self.chunk = 128 if self.device.type == "cpu" else 512
         self._rotary_switch = _rotary_switch(self._model.config.get_text_config(decoder=True))
         self._cache = TokenCache(self._model)
         self._caching = self._continues = True
@@ -177,7 +179,7 @@ class TransformersRunner:
     def _usable(self, tokens: Sequence[int], most: int) -> int:
         if (len(tokens) > self._rotary_switch) != (len(self._cache.tokens) > self._rotary_switch):
             return 0
-        return self._cache.usable(tokens, most)
+        return whole_spans(tokens, self._cache.usable(tokens, most))
 
     def _advance(self, tokens: Sequence[int], last: int, undo: int = 0) -> torch.Tensor:
         if self._model is None:
@@ -210,15 +212,18 @@ class TransformersRunner:
         with self._cache.adding(new, undo) if self._caching else nullcontext():
             if kept and not self._continues:
                 return torch.cat([self._forward([token], 1) for token in new])[-last:]
-            return self._forward(new, last)
+            return self._forward(tokens, last, kept)
 
-    def _forward(self, new: Sequence[int], last: int) -> torch.Tensor:
-        if max(new) >= self.vocab_size:  # On a GPU, the failed lookup would spoil the device for the whole process.
-            raise ValueError(f"The model has no token {max(new)}.")
-        inputs: dict[str, Any] = {"use_cache": self._caching, "logits_to_keep": last}
+    def _forward(self, tokens: Sequence[int], last: int, start: int = 0) -> torch.Tensor:
+        """Over the tokens from `start` on."""
+        for token in tokens[start:]:  # On a GPU, a failed lookup would spoil the device for the whole process.
+            if not (0 <= token < self.vocab_size or isinstance(token, PictureToken)):
+                raise ValueError(f"The model has no token {token}.")
+        options: dict[str, Any] = {"use_cache": self._caching, "logits_to_keep": last}
         if self._caching:
-            inputs["cache"] = self._cache.state
-        output = self._model(input_ids=torch.tensor([list(new)], device=self._device), **inputs)
+            options["cache"] = self._cache.state
+        with inputs_for(self._model, options.get("cache"), tokens, start, self.device) as inputs:
+            output = self._model(**inputs, **options)
         if self._caching:
             self._cache.state = output["cache"]
         logits: torch.Tensor = output.logits[0, -last:]

@@ -14,11 +14,14 @@ from draftlight.runners.cuda import graphs, guard, loaded, long_check, selfcheck
 from draftlight.runners.cuda.matrices import Packed
 from draftlight.runners.cuda.torch_ops import TorchOperations, TorchProducts
 from draftlight.runners.protocol import RunnerOptions
+from draftlight.runners.select import RunnerChoice
 from draftlight.system import devices, gpu_history
+from draftlight.vision.network import Network
 from support.drafters import save_pair
 from support.families import FAMILIES
 from support.gpu import cuda_runner, record_on_tape, runner_with_rings
 from support.hub import GB, set_memory
+from support.seeing import picture, save_seeing, user
 from support.tiny import save_model
 
 
@@ -127,6 +130,20 @@ def test_faults_in_replies_lead_down_to_the_cpu_and_a_new_driver_begins_afresh(c
         assert internal.choose_runner().runner == "cuda"
     draftlight.retry_gpu()
     assert internal.choose_runner().runner == "cuda"
+
+
+def test_after_a_tower_has_killed_the_gpu_the_processor_encodes_pictures(card, tmp_path, monkeypatch):
+    monkeypatch.setattr(draftlight.loading, "choose_runner", lambda *_: RunnerChoice("cuda", ""))
+    real, card.fails = Network.__call__, "tower".__eq__
+    save_seeing(tmp_path, "smolvlm")
+    monkeypatch.setattr(Network, "__call__", lambda *given: (guard._innermost and card.work("tower")) or real(*given))
+    chat, settings = [user(picture())], draftlight.Settings(max_tokens=1)
+    with draftlight.load(str(tmp_path), None, "cuda", 200, device="cpu") as engine, pytest.raises(GpuFaultError):
+        list(engine.stream(chat, settings))
+    card.restart()
+    with draftlight.load(str(tmp_path), None, "cuda", 200, device="cpu") as engine:
+        assert len(list(engine.stream(chat, settings))) == 1
+        assert ["without the GPU for encoding pictures" in one.message for one in engine.info.notices] == [True]
 
 
 def test_an_error_that_leaves_the_gpu_alive_takes_both_kernels_without_overlap(card, tiny_target):

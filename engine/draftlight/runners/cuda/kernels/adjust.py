@@ -1,6 +1,7 @@
 """Launches adjust.cu, and keeps the counts that it needs: an entry for each token with a penalty or a bias."""
 
 import struct
+from collections.abc import Iterable
 
 import numpy as np
 import torch
@@ -60,17 +61,21 @@ class Adjuster:
         if fresh:
             self._places, self._counted, kept = {}, text[:prompt], prompt
             if params.repetition_penalty != 1:
-                self._entries["in_prompt"][list(map(self._place, set(self._counted)))] = 1
+                self._entries["in_prompt"][self._places_of(set(self._counted))] = 1
             for token, bias in params.logit_bias:
                 if token < self._vocab_size:
                     self._entries["bias"][self._place(token)] = bias
-        for token in self._counted[kept:]:
-            in_reply[self._place(token)] -= 1
-        for token in text[kept:]:
-            in_reply[self._place(token)] += 1
+        for place in self._places_of(self._counted[kept:]):
+            in_reply[place] -= 1
+        for place in self._places_of(text[kept:]):
+            in_reply[place] += 1
         for token in tree.tokens if params.penalises else ():
             self._place(token)
         self._counted[kept:], self._counted_for = text[kept:], counted_for
+
+    def _places_of(self, tokens: Iterable[int]) -> list[int]:
+        """A picture's rows have none."""
+        return [self._place(token) for token in tokens if token >= 0]
 
     def _place(self, token: int) -> int:
         if token not in self._places:
