@@ -45,12 +45,12 @@ class WayToSee(QWidget):
         else:
             self._act = load = partial(loader.load, model=way.name, draft=UNNAMED)
             if way.ready and way.mmproj:
-                about, text = f"{way.title} could. {way.mmproj.question}", "Download and Load"
+                about, text = f"{way.title} could see. {way.mmproj.question}", "Download and Load"
                 self._act = partial(fetch, way.name, load)
             elif way.ready:
-                about, text = f"{way.title} can, and is on this machine.", "Load It"
+                about, text = f"{way.title} can see, and is on this machine.", "Load It"
             else:
-                about, text = f"{way.title} can, and suits this machine.", f"Get It ({format_size(way.size)})"
+                about, text = f"{way.title} can see, and suits this machine.", f"Get It ({format_size(way.size)})"
         self._about.setText(about)
         self._button.setText(text)
         self._button.show()

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Sequence
 
+from draftlight import EngineInfo
+from draftlight.internal import short_name
 from draftlight_app.store import AttachedPicture, Message
 from draftlight_app.window.state.alerts import Alert, Alerts
 from draftlight_app.window.state.definitions import count
@@ -21,7 +23,7 @@ class Sight:
     def follow(self, chat: int, unsent: Sequence[AttachedPicture]) -> None:
         """`unsent` are the pictures in the composer and the editors."""
         info = self._loader.info
-        blind = info.cannot_see if info and not info.sees else None
+        blind = _why(info) if info and not info.sees else None
         if self._seen != (seen := (chat, blind, tuple(unsent))):
             self._seen = seen
             self._alerts.clear(CANNOT_SEE)
@@ -40,11 +42,15 @@ class Sight:
             again()
 
         if any(last.pictures for last in [message for message in history if message.role == "user"][-1:]):
-            text = f"The message was not sent. {info.cannot_see} Remove its pictures, or take a model that can."
+            text = f"The message was not sent. {_why(info)} Remove its pictures, or take a model that can."
             self._alerts.replace(Alert(CANNOT_SEE, text, chat=chat))
         elif key in self._agreed:
             return True
         else:
-            text = f"{info.cannot_see} This chat has {count(earlier, 'picture')}, so nothing was sent yet."
+            text = f"{_why(info)} This chat has {count(earlier, 'picture')}, so nothing was sent yet."
             self._alerts.replace(Alert(CANNOT_SEE, text, "warning", ("Go On with the Words Alone", go_on), chat))
         return False
+
+
+def _why(info: EngineInfo) -> str:
+    return info.cannot_see.replace(info.model, short_name(info.model), 1)
