@@ -8,7 +8,9 @@ LIBRARY_BYTES = 350 * 10**6
 """Of main memory, for torch and transformers, which the CPU runner otherwise does without."""
 MOST_ROWS = 2048
 """Of a picture for Qwen, which is enough for 1920 × 1080 pixels. Its own limit of 16,384 would fill a context."""
-_PATCH_BYTES = 64
+_PIXEL_BYTES = 100 * 10**6
+"""A picture on its way through the processor."""
+_PATCH_BYTES = 80
 """For each channel of each patch: a layer's activations and their temporaries."""
 
 
@@ -25,4 +27,5 @@ def tower_bytes(tower: Tower, halves: bool) -> int:
         patches = max(tower.picture_rows, 280) * number("pooling_kernel_size", 3) ** 2
     else:
         patches = (number("image_size", 224) // number("patch_size", 16)) ** 2
-    return tower.parameters * (2 if halves else 4) + patches * number("hidden_size", 768) * _PATCH_BYTES
+    activations = patches * number("hidden_size", 768) * _PATCH_BYTES
+    return tower.parameters * (2 if halves else 4) + activations + _PIXEL_BYTES
