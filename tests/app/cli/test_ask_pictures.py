@@ -1,4 +1,6 @@
+import io
 import json
+import sys
 
 import pytest
 
@@ -14,6 +16,8 @@ from support.mcp_server import entry, write_config
 from support.pdf import write_pdf
 from support.pictures import picture_bytes
 from support.scripted import PICTURE_TOKENS, Scripted, tool_call
+from support.seeing import exact, picture, user
+from support.tiny_mmproj import save_seeing_gguf
 
 FILES = {"one.png": picture_bytes(1), "two.txt": picture_bytes(2, "JPEG"), "three": picture_bytes(3, "WEBP")}
 
@@ -87,10 +91,33 @@ def test_a_model_that_cannot_see_is_refused_before_it_loads(server, tiny_target,
     assert f"cannot see pictures: it has no vision tower. {internal.seeing_model().name} can" in capsys.readouterr().err
 
 
+def test_a_model_that_cannot_see_is_not_even_downloaded(server, tiny_target, capsys):
+    name = server.add("owner/blind", tiny_target)
+    assert (ask("--image one.png", name), internal.is_on_disk(name)) == (2, False)
+    assert "owner/blind cannot see pictures" in capsys.readouterr().err
+
+
 def test_one_whose_runner_cannot_is_refused_before_the_prompt(engine, capsys):
     engine._info |= {"sees": False, "cannot_see": "big cannot see here."}
     assert (ask("--image one.png"), engine.prompts) == (2, [])
     assert f"big cannot see here. {internal.seeing_model().name} can" in capsys.readouterr().err
+
+
+def test_a_missing_mmproj_file_is_fetched_only_after_a_yes(server, tmp_path, monkeypatch, capsys):
+    (folder := tmp_path / "made").mkdir()
+    path, model = save_seeing_gguf(folder, "gemma3")
+    name = server.add("owner/tiny-GGUF", {"tiny-F32.gguf": path, "mmproj-tiny.gguf": folder / "mmproj-tiny.gguf"})
+    (tmp_path / "it.png").write_bytes(picture().data)
+    assert ask("--image it.png", name) == 2
+    assert "--mmproj` downloads" in capsys.readouterr().err
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    for typed, status in (("n\n", 130), ("", 130), ("y\n", 0)):
+        assert not internal.is_on_disk(name) and not server.ranges("mmproj-tiny.gguf")
+        monkeypatch.setattr(sys, "stdin", type("Keys", (io.StringIO,), {"isatty": lambda _: True})(typed))
+        assert ask("--image it.png --json", name) == status
+        out, err = capsys.readouterr()
+        assert "needs mmproj-tiny.gguf" in err
+    assert json.loads(out)["prompt_tokens"] == len(exact(model, [user(picture(), "What is it?")])[0])
 
 
 class Blind(Scripted):
