@@ -269,6 +269,7 @@ class Engine:
             encoded.part,
             thoughts=encoded.thoughts,
             continues=encoded.continues,
+            spaced=self._prompter.format.spaced,
             calls=reader() if output.tools else None,
             one_call=reader() if watch else None,
         )

@@ -58,9 +58,7 @@ def main():
     encoder.encode(span)
     seconds, peak = time.perf_counter() - began, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
     planned = tower_bytes(tower, bool(torch.cpu.get_capabilities().get("avx512_bf16")))
-    print(
-        f"{span.length} rows, {seconds:.0f} s with the load; {peak / 1e9:.2f} GB of {planned / 1e9:.2f} planned"
-    )
+    print(f"{span.length} rows, {seconds:.0f} s with the load; {peak / 1e9:.2f} GB of {planned / 1e9:.2f} planned")
 
 
 if __name__ == "__main__":

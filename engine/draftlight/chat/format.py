@@ -39,6 +39,8 @@ class ChatFormat:
     """Text that ends it, where that is no token."""
     words_after_results: bool = False
     """The template writes the words that came before a call after its result, as Gemma 4's does."""
+    spaced: bool = False
+    """The template puts a space before an answer, and leaves that space to the model in a reply, as SmolVLM's does."""
     frame: str = ""
     """A short chat as the template writes it. The tokens in it are those that make turns."""
 

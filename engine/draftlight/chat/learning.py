@@ -52,6 +52,7 @@ class _Lesson:
             ends=frozenset(self._ends),
             stop=self._stop,
             words_after_results=calls is not None and self._words_follow_results(),
+            spaced=not self._template.stand_in and self._history.startswith(f"{self._after_question()} {_ANSWER}"),
             frame=frame + self._template.attempt([_ASKED_AGAIN, _SAID, _ASKED_AGAIN], False, enable_thinking=False),
         )
 

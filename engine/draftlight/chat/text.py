@@ -32,10 +32,11 @@ class ReplyText:
         *,
         thoughts: Sequence[Thought] = (THINK,),
         continues: bool = False,
+        spaced: bool = False,
         calls: CallReader | None = None,
         one_call: CallReader | None = None,
     ) -> None:
-        """`continues` is for a reply that goes on in a text, where a first space matters.
+        """`continues` is for a reply that goes on in a text, where a first space matters. `spaced` is the format's.
 
         `calls` knows how the reply's tools are called, and then control tokens are shown. With `one_call`, the reply
         stops once that reader has found a call.
@@ -80,7 +81,7 @@ class ReplyText:
         self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self._held: list[Span] = []
         self._shown = self._withdrawn = 0
-        self._drop_space = vocabulary.drops_first_space and not continues
+        self._drop_space = (spaced or vocabulary.drops_first_space) and not continues
         self._drop_newlines = part is Part.THOUGHT and not continues
 
     @property

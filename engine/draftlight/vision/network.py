@@ -22,7 +22,9 @@ class Network:
         self._halves = _has_bfloat16(self.device)
         parts = {name.partition(".")[0] for name in tower.tensors}
         with torch.device("meta"):
-            model = transformers.AutoModel.from_config(config, dtype=torch.float32, attn_implementation="sdpa")
+            model = transformers.AutoModel.from_config(
+                config, dtype=torch.float32, attn_implementation="sdpa", trust_remote_code=False
+            )
         for name in [name for name, _ in model.named_children() if name not in parts]:
             delattr(model, name)
         self._model = model.eval().requires_grad_(False)

@@ -54,6 +54,18 @@ def test_sixteen_bit_products_change_a_pictures_rows_little(tmp_path, monkeypatc
     assert 0 < relative_error(rows[1], rows[0]) < 0.03
 
 
+def test_a_picture_of_more_rows_than_a_chunk_is_still_one_pass(tmp_path):
+    save_seeing(tmp_path, "gemma4 unified", calm=True, max_position_embeddings=4096)
+    (tmp_path / "preprocessor_config.json").unlink()
+    with draftlight.load(tmp_path, runner="cpu") as engine:
+        tokens, runner = engine._prompter.encode(LATER).ids, engine._pair.target
+        assert min(tokens).span.length > 2 * runner.chunk and runner.needs_snapshots
+        run(engine, Settings(max_tokens=1), LATER)
+        described = reference.logits(open_checkpoint(str(tmp_path)).model(), tokens)
+        assert relative_error(runner.logits(tokens, 1), described[-1:]) < 0.05
+        assert relative_error(runner.logits(tokens, len(tokens)), described) < 0.05
+
+
 def test_qwen_gets_a_large_photo_at_2048_tokens_and_refuses_a_sliver(tmp_path):
     save_seeing(tmp_path, "qwen3.5")
     (tmp_path / "preprocessor_config.json").unlink()
@@ -115,6 +127,9 @@ def test_the_real_smolvlm_agrees_with_transformers(tmp_path):
         model = transformers.Idefics3ForConditionalGeneration.from_pretrained(folder, dtype=torch.float32)
         theirs = model(**inputs).logits[0, -8:].softmax(1).numpy()
     with draftlight.load(folder, runner="cpu") as engine:
+        greeted = run(engine, Settings(temperature=0, max_tokens=4), hello := [user("Say hello.")])
+        again = engine.encode([*hello, {"role": "assistant", "content": greeted.text}])
+        assert again[len(engine.encode(hello)) :][:2] == greeted.token_ids[:2]  # Its first space is not doubled.
         chat = [user(photo, "Name the colours.")]
         assert engine.encode(chat) == inputs["input_ids"][0].tolist()
         ours = torch.tensor(engine._pair.target.logits(engine._prompter.encode(chat).ids, 8)).softmax(1).numpy()
