@@ -58,6 +58,13 @@ SEEING = {
     "gemma4 unified": ("gemma4_unified", "gemma4 unified", _BOTH_WAYS, _UNIFIED),
 }
 """By name: the model type, the text model among `FAMILIES`, changes to that, and the tower's config."""
+_QWEN_4 = {"hc_lowrank": 16, "indexer_n_heads": 2, "indexer_head_dim": 16, "indexer_budget": 32}
+_NGRAMS = {"ple_layer_ids": [2], "heads_per_ngram": 2, "ngram_vocab_size_base": 500, "split_ngram_parts": 2}
+UNTUNED = {
+    "qwen4": ("qwen4", "qwen3.5", _QWEN_4 | {"model_type": "qwen4_text"}, _QWEN),
+    "qwen4 mixture": ("qwen4_moe", "qwen3.5 mixture", _QWEN_4 | _NGRAMS | {"model_type": "qwen4_moe_text"}, _QWEN),
+}
+"""The same, of those that only the transformers runner runs."""
 
 
 def _kind(model_type):
@@ -90,7 +97,7 @@ def _image_processor(model_type):
 
 def build_seeing(name, seed=0, blur=0.0, vision=(), calm=False, **text):
     """With `blur`, the weights differ by that share from those of the same seed. `calm` is as in `calm_model`."""
-    model_type, family, changes, tower = SEEING[name]
+    model_type, family, changes, tower = (SEEING | UNTUNED)[name]
     text_type, values = FAMILIES[family]
     text = SHAPE | {"model_type": text_type, "vocab_size": VOCABULARY} | values | changes | text
     text |= {"initializer_range": 0.03} if calm else {}

@@ -102,18 +102,22 @@ class FolderCheckpoint(Checkpoint):
         if "vision_config" in config and config["model_type"] not in SEEING:
             self.no_tower = f"Draftlight cannot run the vision tower of its architecture, {config['model_type'][:40]}"
         self.has_template = bool(in_config) or any(path.glob("chat_template.j*"))
-        super().__init__(
-            name, config, self._text_model(config, weights) if config["model_type"] in DESCRIBERS else weights
-        )
+        described = config["model_type"] in DESCRIBERS
+        kept = self._without_readers(config, weights) if described or config["model_type"] in SEEING else weights
+        super().__init__(name, config, self._text_model(kept) if described else kept)
 
-    def _text_model(self, config: Mapping[str, Any], weights: Mapping[str, FileTensor]) -> dict[str, Tensor]:
-        """Under the names that it would have without an image or sound reader around it."""
+    def _without_readers(self, config: Mapping[str, Any], weights: Mapping[str, FileTensor]) -> dict[str, FileTensor]:
+        """Takes out the vision tower, and any for sound."""
         tower = {key: tensor for key, tensor in weights.items() if _TOWER.match(key)}
         sound = {key for key in weights if _SOUND.match(key)}
-        kept = {_WRAPPED.sub(r"\1", key): one for key, one in weights.items() if key not in tower and key not in sound}
         if tower and config["model_type"] in SEEING and isinstance(config.get("vision_config"), dict):
             self._read_tower(config, tower)
         self.unused += (READER,) if tower and not self.tower else (SOUND_READER,) * bool(sound)
+        return {key: tensor for key, tensor in weights.items() if key not in tower and key not in sound}
+
+    def _text_model(self, weights: Mapping[str, FileTensor]) -> dict[str, Tensor]:
+        """Under the names that it would have without an image or sound reader around it."""
+        kept = {_WRAPPED.sub(r"\1", key): tensor for key, tensor in weights.items()}
         self.mtp_tensors = {key: kept.pop(key) for key in list(kept) if key.startswith(_MTP)}
         self.unused += (OWN_DRAFTER,) * bool(self.mtp_tensors)
         return stack_experts(kept)

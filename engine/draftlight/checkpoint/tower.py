@@ -8,7 +8,8 @@ from typing import Any
 
 from draftlight.checkpoint.tensors import Tensor
 
-SEEING = ("idefics3", "smolvlm", "qwen3_5", "qwen3_5_moe", "gemma3", "gemma4", "gemma4_unified")
+QWENS = ("qwen3_5", "qwen3_5_moe", "qwen4", "qwen4_moe", "qwen4_exp")
+SEEING = ("idefics3", "smolvlm", *QWENS, "gemma3", "gemma4", "gemma4_unified")
 """The model types whose towers can be run."""
 
 

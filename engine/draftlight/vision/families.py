@@ -10,6 +10,7 @@ import transformers
 from transformers.models.gemma4.image_processing_pil_gemma4 import get_aspect_ratio_preserving_size
 from transformers.models.qwen2_vl.image_processing_pil_qwen2_vl import smart_resize
 
+from draftlight.checkpoint.tower import QWENS
 from draftlight.vision.memory import MOST_ROWS
 
 
@@ -107,8 +108,7 @@ class Gemma4Unified(Gemma4):
 FAMILIES: dict[str, type[Family]] = {
     "idefics3": SmolVlm,
     "smolvlm": SmolVlm,
-    "qwen3_5": Qwen,
-    "qwen3_5_moe": Qwen,
+    **dict.fromkeys(QWENS, Qwen),
     "gemma3": Gemma3,
     "gemma4": Gemma4,
     "gemma4_unified": Gemma4Unified,

@@ -18,7 +18,7 @@ from draftlight.runners.cpu import reference
 from draftlight.vision import network
 from support.families import relative_error
 from support.puppet import run
-from support.seeing import SEEING, exact, picture, save_seeing, user
+from support.seeing import SEEING, UNTUNED, exact, picture, save_seeing, user
 
 FIRST = [user("Look: ", picture(0), " What is it?")]
 LATER = [*FIRST, {"role": "assistant", "content": "A sea."}, user(picture(1, 90, 160), picture(0), "And these?")]
@@ -41,6 +41,16 @@ def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture
         runner.prefill(engine._prompter.encode(FIRST).ids)
         assert runner.cached(tokens) >= engine.count_tokens(FIRST)
         assert np.array_equal(runner.logits(tokens, 5), at_once[-5:])
+
+
+@pytest.mark.parametrize("name", UNTUNED)
+def test_qwen4_sees_on_the_transformers_runner(tmp_path, monkeypatch, name):
+    monkeypatch.setattr(network, "_has_bfloat16", lambda _: False)
+    ids, logits = exact(save_seeing(tmp_path, name), LATER)
+    with draftlight.load(tmp_path) as engine:
+        assert [notice.kind for notice in engine.info.notices] == ["runner"] and engine.encode(LATER) == ids
+        run(engine, Settings(max_tokens=3), FIRST)
+        assert relative_error(engine._pair.target.logits(engine._prompter.encode(LATER).ids, 9), logits[-9:]) < 0.002
 
 
 @pytest.mark.parametrize("name", ["smolvlm", "qwen3.5", "gemma3", "gemma4 small", "gemma4 unified"])

@@ -44,5 +44,7 @@ def inputs_for(
 
 
 def _stand_in(token: int, config: Any) -> int:
-    """Only Gemma 4's embedding for each layer still shows it."""
-    return (config.pad_token_id or 0) if isinstance(token, PictureToken) else token
+    """Only a second embedding still shows it: Gemma 4's for each layer, and Qwen4's of n-grams."""
+    if not isinstance(token, PictureToken):
+        return token
+    return token.span.placeholder if getattr(config, "ple_layer_ids", None) else config.pad_token_id or 0
