@@ -112,12 +112,17 @@ def save_mmproj(path, model, kind="F32", title=None, edit=None):
     return path
 
 
+def full_tokenizer(model):
+    """llama.cpp wants a token for each embedding."""
+    tokenizer = seeing_tokenizer(model.config.model_type)
+    tokenizer.add_tokens([f"<unused{index}>" for index in range(len(tokenizer), VOCABULARY)], special_tokens=True)
+    return tokenizer
+
+
 def save_text(path, model, kind="F32", title=None, edit=None):
     """The language model alone. Its weights are replaced by exactly what the file stores."""
     text = transformers.AutoModelForCausalLM.from_config(model.config.text_config)
     text.model, text.lm_head = getattr(model.model, "text_model", None) or model.model.language_model, model.lm_head
-    tokenizer = seeing_tokenizer(model.config.model_type)
-    tokenizer.add_tokens([f"<unused{index}>" for index in range(len(tokenizer), VOCABULARY)], special_tokens=True)
 
     def named(writer):
         if title:
@@ -126,7 +131,7 @@ def save_text(path, model, kind="F32", title=None, edit=None):
             edit(writer)
 
     path.parent.mkdir(parents=True, exist_ok=True)
-    return save_gguf(path, model=text, kind=kind, tokenizer=tokenizer, edit=named)[0]
+    return save_gguf(path, model=text, kind=kind, tokenizer=full_tokenizer(model), edit=named)[0]
 
 
 def save_seeing_gguf(folder, name, kind="F32", **options):

@@ -39,13 +39,13 @@ def find_mmproj(model: GgufCheckpoint) -> None:
     """Give the model its file, or say in `no_tower` why it has none. Nothing that lies beside it makes this raise."""
     problems: list[str] = []
     for files, is_repository in _shelves(model.path):
-        others = [file for file in _models(files) if model_stem(str(file)) != model_stem(str(model.path))]
         found = []
         for file in sorted((file for file in files if is_mmproj(file.name)), key=lambda file: mmproj_rank(file.name)):
             try:
                 found.append(read_header(file))
             except DraftlightError as error:
                 problems.append(_damaged(error))
+        others = _other_models(files, model.path) if found else []
         for mmproj in sorted(found, key=lambda mmproj: -_kinship(mmproj, model.header)):
             reason = why_unfit(mmproj, model.header) or _doubt(mmproj, model.header, others, is_repository)
             try:
@@ -84,9 +84,11 @@ def _ggufs(folder: Path) -> list[Path]:
     return [file for file in files if file.is_file()]
 
 
-def _models(files: Iterable[Path]) -> Iterable[Path]:
+def _other_models(files: Iterable[Path], model: Path) -> list[Path]:
     """One file of each, since a model's quantisations have the same names and shape."""
-    return {model_stem(str(file)): file for file in files if not is_companion(file.name)}.values()
+    by_stem = {model_stem(str(file)): file for file in files if not is_companion(file.name)}
+    by_stem.pop(model_stem(str(model)), None)
+    return list(by_stem.values())
 
 
 def _names(header: Header) -> tuple[str, str]:

@@ -40,13 +40,13 @@ def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture
     published, few = towers.published_processor, {"max_soft_tokens": 70} if "gemma4" in name else {}
     monkeypatch.setattr(towers, "published_processor", lambda config: published(config) | few)  # As the oracle has it.
     monkeypatch.setattr(network, "_has_bfloat16", lambda _: False)
-    path, model = save_seeing_gguf(tmp_path, name, initializer_range=0.03)
+    path, model = save_seeing_gguf(tmp_path, name, calm=True)
     ids, logits = exact(model, CHAT)
     with draftlight.load(path, runner="cpu") as engine:
         assert engine.info.sees and engine.info.notices == ()
         assert engine.encode(CHAT) == ids
         described = reference.logits(open_checkpoint(path).model(), engine._prompter.encode(CHAT).ids, lambda x: x)
-    assert relative_error(described, logits) < 0.004
+    assert relative_error(described, logits) < 0.002
 
 
 @pytest.mark.parametrize("name", SEEING)

@@ -52,7 +52,8 @@ def sight(model: ModelInfo) -> str:
 
 def model_row(model: ModelInfo, speed: str = "") -> ListEntry:
     """A speed takes the place of the label `fast`, which says nothing of a model's size."""
-    detail = "sees · " * model.sees + facts(model) if model.footprint else model.reason
+    mark = "sees · " if model.sees else "can see · " * bool(model.mmproj)
+    detail = mark + facts(model) if model.footprint else model.reason
     chip = speed if speed and model.badge == "fast" else model.badge
     detail = f"{speed} · {detail}" if speed and chip != speed else detail
     tone = _TONES.get(chip, "")

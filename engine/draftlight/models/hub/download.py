@@ -82,7 +82,7 @@ def plan_mmproj(repo: str, model: GgufCheckpoint, cancel: Event | None, progress
 
     with Hub(repo, cancel, progress) as hub:
         commit, entries = hub.listing()
-        mmprojs, problem = _mmproj_sizes(hub, commit, entries), ""
+        mmprojs, problem = _mmproj_sizes(entries), ""
         for path in pick_mmproj(model.path.name, mmprojs)[:_MOST_MMPROJS]:
             file = hub.describe(commit, entries[path])
             if not (reason := why_unfit(_read_header(hub, file), model.header)):
@@ -94,8 +94,8 @@ def plan_mmproj(repo: str, model: GgufCheckpoint, cancel: Event | None, progress
     )
 
 
-def _mmproj_sizes(hub: "Hub", commit: str, entries: Mapping[str, Any]) -> dict[str, int]:
-    return {path: hub.describe(commit, entries[path]).size for path in filter(is_mmproj, entries)}
+def _mmproj_sizes(entries: Mapping[str, Any]) -> dict[str, int]:
+    return {path: entries[path].size for path in filter(is_mmproj, entries)}
 
 
 def drafters_listed(repo: str, cancel: Event | None, progress: OnProgress | None) -> dict[str, int]:
@@ -124,7 +124,7 @@ def _plan(hub: "Hub", name: HubName) -> Download:
         plan = (_plan_gguf if name.tag else _plan_folder)(hub, name, files)
     except UnsupportedError as error:
         raise UnusableError(str(name), str(error)) from None
-    return replace(plan, beside=_drafter_sizes(hub, commit, entries), mmprojs=_mmproj_sizes(hub, commit, entries))
+    return replace(plan, beside=_drafter_sizes(hub, commit, entries), mmprojs=_mmproj_sizes(entries))
 
 
 def _plan_gguf(hub: "Hub", name: HubName, files: tuple[HubFile, ...]) -> Download:
