@@ -206,3 +206,19 @@ async def test_tuning_sets_the_sliders_until_the_user_moves_them_and_flags_win(a
     assert await restart(draft_p_min=0.9) == ("9", "0.90")
     save_preset("target", "draft", TUNED_PRESET, {"draft_max": 3, "draft_p_min": 0.5})
     assert await restart() == ("3", "0.50")
+
+
+async def test_a_new_mmproj_file_loads_the_model_again_but_stops_no_reply(app):
+    gate = Gate()
+    await app.start([make_round(0, ["Half"]), gate, make_round(1, [" done"])])
+    app.do("Manage Models")
+    app.send("A")
+    await until(lambda: app.shows("Half"))
+    app.window.models.manager.reload_requested.emit()
+    assert "once it is loaded again" in app.alerts and not app.session.loader.loading
+    gate.open()
+    await app.idle()
+    assert app.said == ["A", "Half done"]
+    app.window.models.manager.reload_requested.emit()
+    assert app.session.loader.loading and app.alerts == ""
+    await app.loaded()
