@@ -176,10 +176,6 @@ def main():
     sys.path[:0] = [str(args.source), str(args.source / "gguf-py")]
     logging.disable(logging.WARNING)
     os.environ["LLAMA_MEDIA_MARKER"] = MARKER
-    from draftlight.vision import network
-
-    if not args.smolvlm:
-        network._has_bfloat16 = lambda _: False
     with tempfile.TemporaryDirectory() as scratch:
         for line, is_right in results(args, Path(scratch)):
             print(f"{line}{'' if is_right else '  WRONG'}", flush=True)

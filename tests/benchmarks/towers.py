@@ -2,7 +2,8 @@
 
 Usage: python tests/benchmarks/towers.py {qwen3.5,gemma3,gemma4}
 
-They are the towers of Qwen3.5 9B and larger, of every Gemma 3, and of Gemma 4 E2B and E4B. It needs Linux.
+They are the towers of Qwen3.5 9B and larger, of every Gemma 3, and of Gemma 4 E2B and E4B.
+They run as beside the CPU runner. It needs Linux.
 """
 
 import copy
@@ -10,6 +11,7 @@ import io
 import resource
 import sys
 import time
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,10 +21,16 @@ import transformers
 from PIL import Image
 
 from draftlight.checkpoint.tower import Tower, published_processor
+from draftlight.runners.cpu.compiling import compiled_pass
+from draftlight.runners.cpu.layout import TILINGS
+from draftlight.runners.cpu.linear import Linear
+from draftlight.runners.cpu.status import path_for, processor_features
+from draftlight.runners.cpu.thread_pool import shared_pool
 from draftlight.system.machine import usable_cores
 from draftlight.vision.encoder import Encoder
 from draftlight.vision.memory import tower_bytes
 from draftlight.vision.picture import Picture
+from draftlight.vision.place import Place
 
 SIGLIP = {"hidden_size": 1152, "intermediate_size": 4304, "num_hidden_layers": 27, "num_attention_heads": 16}
 SHAPES = {
@@ -35,8 +43,9 @@ SHAPES = {
 class RandomTensor(NamedTuple):
     name: str
     shape: tuple
+    kind: str = "F32"
 
-    def floats(self):
+    def floats(self, *_rows):
         if not self.shape:  # The limits of a clipped layer.
             return np.float32([-9 if self.name.endswith("min") else 9])
         noise = np.random.default_rng(0).normal(0, 0.02, 9973).astype(np.float32)
@@ -52,12 +61,14 @@ def main():
     tensors = {name: RandomTensor(name, shape) for name, shape in shapes.items()}
     tower = Tower(config=config, processor=published_processor(config), tensors=tensors, files=[])
     Image.effect_noise((1920, 1080), 64).save(file := io.BytesIO(), "PNG")
-    encoder = Encoder(sys.argv[1], tower, "cpu", usable_cores())
+    pool = shared_pool(compiled_pass(lambda _: None, None), usable_cores())
+    linear = partial(Linear, pool, TILINGS[path_for(processor_features())])
+    encoder = Encoder(sys.argv[1], tower, Place("cpu", usable_cores(), linear=linear))
     (span,) = (one for one in encoder.layout(Picture.read(file.getvalue())) if not isinstance(one, str))
     before, began = psutil.Process().memory_info().rss, time.perf_counter()
     encoder.encode(span)
     seconds, peak = time.perf_counter() - began, 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss - before
-    planned = tower_bytes(tower, bool(torch.cpu.get_capabilities().get("avx512_bf16")))
+    planned = tower_bytes(tower, "cpu")
     print(f"{span.length} rows, {seconds:.0f} s with the load; {peak / 1e9:.2f} GB of {planned / 1e9:.2f} planned")
 
 

@@ -1,6 +1,5 @@
 """A model's vision tower on disk, whatever its file format."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,10 +22,6 @@ class Tower:
     """Of the tower and its projection, by their names within transformers' base model, such as `visual.…`."""
     files: Sequence[Path]
     """Those that hold them."""
-
-    @property
-    def parameters(self) -> int:
-        return sum(math.prod(tensor.shape) for tensor in self.tensors.values())
 
     @property
     def picture_rows(self) -> int:

@@ -8,6 +8,7 @@ from draftlight.runners.llama_cpp.memory import NAME as LLAMA_CPP
 from draftlight.runners.protocol import Runner, RunnerOptions
 from draftlight.system.machine import usable_cores
 from draftlight.vision.encoder import Encoder
+from draftlight.vision.place import Place
 from draftlight.vision.spans import Vision
 
 
@@ -20,11 +21,12 @@ def vision_for(model: Checkpoint, runner: Runner, options: RunnerOptions) -> Vis
     planned = plan is not None and plan.runner == runner.name and not plan.tower_on_cpu
     if options.drafting:  # SmolVLM's tiles would double the wait for the first token, and add 2 guesses in 100.
         tower = replace(tower, processor={**tower.processor, "do_image_splitting": False})
-    threads = options.threads or usable_cores()
-    if not (planned and getattr(runner, "holds_tower", True)):
-        return Encoder(model.name, tower, "cpu", threads)
-    device = str(getattr(runner, "device", "cpu"))
-    return Encoder(model.name, tower, device, threads, getattr(runner, "encoding", nullcontext))
+    place = Place("cpu", options.threads or usable_cores(), linear=getattr(runner, "linear", None))
+    if planned and getattr(runner, "holds_tower", True):
+        place = place._replace(
+            device=str(getattr(runner, "device", "cpu")), watch=getattr(runner, "encoding", nullcontext)
+        )
+    return Encoder(model.name, tower, place)
 
 
 def cannot_see(model: Checkpoint, runner: Runner) -> str:

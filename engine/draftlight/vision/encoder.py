@@ -4,8 +4,8 @@ import copy
 import functools
 import threading
 from collections import OrderedDict
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,22 +16,19 @@ from draftlight.system.errors import DraftlightError, check_cancel
 from draftlight.system.quiet import quiet
 from draftlight.vision.memory import KEPT_BYTES
 from draftlight.vision.picture import Picture, PictureError
+from draftlight.vision.place import Place
 from draftlight.vision.spans import Embeddings, Layout, PictureSpan
 
 if TYPE_CHECKING:
     from draftlight.vision.families import Family
     from draftlight.vision.network import Network
 
-Watch = Callable[[], AbstractContextManager[None]]
-"""Surrounds the tower's work, to notice a GPU that dies or hangs."""
-
 
 class Encoder:
     """A `Vision`. Until it meets a picture it imports no torch, and until it encodes one it reads no weights."""
 
-    def __init__(self, name: str, tower: Tower, device: str, threads: int, watch: Watch = nullcontext) -> None:
-        self._watch = watch
-        self._name, self._tower, self._device, self._threads = name, tower, device, threads
+    def __init__(self, name: str, tower: Tower, place: Place) -> None:
+        self._name, self._tower, self._place = name, tower, place
         self._source = fingerprint(tower.files, tower.config, tower.processor)
         self._lock = threading.Lock()
         self._family: Family | None = None
@@ -66,11 +63,11 @@ class Encoder:
 
     def encode(self, span: PictureSpan, cancel: threading.Event | None = None) -> None:
         family = self._get_family()
-        with self._errors(), self._watch():
+        with self._errors(), self._place.watch():
             if self._network is None:
                 from draftlight.vision.network import Network
 
-                self._network = Network(self._tower, copy.deepcopy(family.config), self._device, self._threads, cancel)
+                self._network = Network(self._tower, copy.deepcopy(family.config), self._place, cancel)
             if self._processed is None or self._processed[0] != span.picture.digest:
                 self._processed = span.picture.digest, family.processor([span.picture.image()], return_tensors="np")
             check_cancel(cancel)

@@ -11,7 +11,6 @@ import draftlight
 from draftlight.checkpoint.gguf import towers
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import reference
-from draftlight.vision import network
 from support.families import relative_error
 from support.seeing import SEEING, build_seeing, exact, picture, user
 from support.tiny_mmproj import save_mmproj, save_seeing_gguf, save_text, tower_weights
@@ -39,7 +38,6 @@ def furthest(tower, name):
 def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture(tmp_path, monkeypatch, name):
     published, few = towers.published_processor, {"max_soft_tokens": 70} if "gemma4" in name else {}
     monkeypatch.setattr(towers, "published_processor", lambda config: published(config) | few)  # As the oracle has it.
-    monkeypatch.setattr(network, "_has_bfloat16", lambda _: False)
     path, model = save_seeing_gguf(tmp_path, name, calm=True)
     ids, logits = exact(model, CHAT)
     with draftlight.load(path, runner="cpu") as engine:

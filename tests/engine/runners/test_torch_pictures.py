@@ -15,8 +15,8 @@ from draftlight.runners.sampling import SamplingParams
 from draftlight.runners.select import RunnerChoice
 from draftlight.runners.transformers.runner import TransformersRunner
 from draftlight.runners.tree import Tree
-from draftlight.vision import network
 from draftlight.vision.encoder import Encoder
+from draftlight.vision.place import Place
 from support.families import relative_error
 from support.gpu import record_on_tape, runner_with_rings
 from support.seeing import exact, picture, save_seeing, user
@@ -37,13 +37,11 @@ def seeing(tmp_path_factory):
         model = save_seeing(folder := tmp_path_factory.mktemp("seeing"), name)
         checkpoint = open_checkpoint(str(folder))
         prompter = Prompter(checkpoint.tokenizer())
-        prompter.vision = Encoder(name, checkpoint.tower, "cpu", 1)
+        prompter.vision = Encoder(name, checkpoint.tower, Place())
         chats = (FIRST, NEXT, EDITED, [user("Look: words alone")])
         return checkpoint, model, [(prompter.encode(chat).ids, exact(model, chat, GUESSES)[1]) for chat in chats]
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(network, "_has_bfloat16", lambda device: False)
-        yield build
+    return build
 
 
 def assert_sees(runner, chats):

@@ -16,6 +16,8 @@ from draftlight.internal import PictureError, fetch
 from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import reference
 from draftlight.vision import network
+from draftlight.vision.encoder import Encoder
+from draftlight.vision.place import Place
 from support.families import relative_error
 from support.puppet import run
 from support.seeing import SEEING, UNTUNED, exact, picture, save_seeing, user
@@ -25,8 +27,7 @@ LATER = [*FIRST, {"role": "assistant", "content": "A sea."}, user(picture(1, 90,
 
 
 @pytest.mark.parametrize("name", SEEING)
-def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(network, "_has_bfloat16", lambda _: False)
+def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture(tmp_path, name):
     ids, logits = exact(save_seeing(tmp_path, name, calm=True, pad_token_id=7), LATER)
     with draftlight.load(tmp_path, runner="cpu") as engine:
         assert engine.info.sees and engine.info.notices == ()
@@ -44,8 +45,7 @@ def test_ids_and_logits_agree_with_transformers_also_in_the_turn_after_a_picture
 
 
 @pytest.mark.parametrize("name", UNTUNED)
-def test_qwen4_sees_on_the_transformers_runner(tmp_path, monkeypatch, name):
-    monkeypatch.setattr(network, "_has_bfloat16", lambda _: False)
+def test_qwen4_sees_on_the_transformers_runner(tmp_path, name):
     ids, logits = exact(save_seeing(tmp_path, name), LATER)
     with draftlight.load(tmp_path) as engine:
         assert [notice.kind for notice in engine.info.notices] == ["runner"] and engine.encode(LATER) == ids
@@ -53,15 +53,21 @@ def test_qwen4_sees_on_the_transformers_runner(tmp_path, monkeypatch, name):
         assert relative_error(engine._pair.target.logits(engine._prompter.encode(LATER).ids, 9), logits[-9:]) < 0.002
 
 
-@pytest.mark.parametrize("name", ["smolvlm", "qwen3.5", "gemma3", "gemma4 small", "gemma4 unified"])
-def test_sixteen_bit_products_change_a_pictures_rows_little(tmp_path, monkeypatch, name):
-    save_seeing(tmp_path, name, calm=True)
-    rows = []
-    for halves in (False, True):
-        monkeypatch.setattr(network, "_has_bfloat16", lambda _, halves=halves: halves)
-        with draftlight.load(tmp_path, runner="cpu") as engine:
-            rows.append(min(engine._prompter.encode(FIRST).ids).span.embeddings())
-    assert 0 < relative_error(rows[1], rows[0]) < 0.03
+@pytest.mark.parametrize("name", ["smolvlm", "qwen3.5", "gemma3", "gemma4 small"])
+def test_products_of_fewer_bits_change_a_pictures_rows_little(tmp_path, monkeypatch, name):
+    """8 on the CPU runner, with a width that its kernels have to pad, and a GPU's 16."""
+    wide = {"hidden_size": 128, "intermediate_size": 200, "initializer_range": 0.05}
+    save_seeing(tmp_path, name, vision=wide | ({"head_dim": 64} if "gemma4" in name else {}))
+    with draftlight.load(tmp_path, runner="cpu") as engine:
+        packed = min(engine._prompter.encode(FIRST).ids, key=lambda token: token >= 0).span.embeddings()
+
+    def in_torch():
+        encoder = Encoder(name, open_checkpoint(str(tmp_path)).tower, Place())
+        return next(one for one in encoder.layout(picture(0)) if not isinstance(one, str)).embeddings()
+
+    floats = in_torch()
+    monkeypatch.setattr(network, "_has_bfloat16", lambda _: True)
+    assert 0 < relative_error(packed, floats) < 0.03 and 0 < relative_error(in_torch(), floats) < 0.03
 
 
 def test_a_picture_of_more_rows_than_a_chunk_is_still_one_pass(tmp_path):

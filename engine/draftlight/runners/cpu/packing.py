@@ -14,6 +14,8 @@ from draftlight.runners.cpu.reference import hadamard
 from draftlight.system.errors import DraftlightError
 
 Bytes = NDArray[np.uint8]
+WEIGHTS_A_JOB = 2**18
+"""For one call of `pack`, so that its temporaries stay in the processor's cache."""
 _NIBBLES = 0x0F0F0F0F
 _LEVELS = -np.arange(14, 17.1, 0.5, dtype=np.float32)  # Where a block's largest weight may land among 5-bit integers.
 

@@ -8,9 +8,11 @@ import numpy as np
 from draftlight.checkpoint.description import Description, Model
 from draftlight.checkpoint.footprint import model_footprint
 from draftlight.checkpoint.formats import describe_weights
+from draftlight.checkpoint.tensors import Tensor
 from draftlight.runners.cpu.hosted import HostedRunner
 from draftlight.runners.cpu.kv_cache import KvCache
 from draftlight.runners.cpu.layout import TILINGS
+from draftlight.runners.cpu.linear import Linear
 from draftlight.runners.cpu.memory import chunk_for
 from draftlight.runners.cpu.passes import Passes
 from draftlight.runners.cpu.short_head import ShortHead
@@ -76,6 +78,10 @@ class CpuRunner:
         self._pool.dismiss()
         for name in ("_passes", "_cache", "_weights", "_guest"):
             vars(self).pop(name, None)
+
+    def linear(self, weight: Tensor) -> Linear:
+        """Lends the kernels and their threads to a vision tower."""
+        return Linear(self._pool, TILINGS[self._path], weight)
 
     def attach(self, drafter: Model, options: RunnerOptions) -> HostedRunner:
         weights = Weights(drafter, options, self._pool.threads, self._weights)

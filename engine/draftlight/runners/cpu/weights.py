@@ -19,13 +19,12 @@ from draftlight.runners.cpu import packed_cache
 from draftlight.runners.cpu.buffers import address, aligned, round_up
 from draftlight.runners.cpu.layout import PANEL, Q8_0, PanelFormat, Panels
 from draftlight.runners.cpu.memory import held_as
-from draftlight.runners.cpu.packing import pack
+from draftlight.runners.cpu.packing import WEIGHTS_A_JOB, pack
 from draftlight.runners.protocol import RunnerOptions
 from draftlight.system.errors import check_cancel
 from draftlight.trace.events import Notice, Progress
 
 _VERSION = 2  # of the packed layout
-_WEIGHTS_A_JOB = 2**18
 _BYTES_A_READ = 2**24
 
 
@@ -98,7 +97,7 @@ class Weights:
         with ThreadPoolExecutor(min(threads, 8), "draftlight-pack") as pool:
             for (matrix, _), panels in self._placed.items():
                 self._report("pack", "Packing", panels.offset)
-                rows = round_up(_WEIGHTS_A_JOB // panels.columns + 1, PANEL)
+                rows = round_up(WEIGHTS_A_JOB // panels.columns + 1, PANEL)
                 places = itertools.product(range(matrix.stacked), range(0, panels.rows, rows))
                 list(pool.map(functools.partial(job, self._model[matrix], panels, rows), places))
 
