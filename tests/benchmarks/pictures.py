@@ -3,7 +3,7 @@
 Usage: python tests/benchmarks/pictures.py PICTURE... --server llama-server --gguf MODEL.gguf --mmproj MMPROJ.gguf
 
 The first picture also pays for importing torch and loading the tower. The text that a second question is compared with
-has as many tokens as the picture.
+has as many tokens as the picture. `--check`, without llama.cpp's flags, compares a SmolVLM with transformers.
 """
 
 import argparse
@@ -73,16 +73,48 @@ def text_like(engine, picture, number):
     return {"type": "text", "text": text}
 
 
+def check(engine, model, picture):
+    """Along the greedy reply: the share of probability that differs from transformers' in float32."""
+    import torch
+    import transformers
+
+    chat, tokenizer = asking(picture.part), transformers.AutoTokenizer.from_pretrained(model)
+    processor = transformers.Idefics3Processor(
+        transformers.Idefics3ImageProcessorPil.from_pretrained(model), tokenizer, 64
+    )
+    text = tokenizer.apply_chat_template(asking({"type": "image"}), tokenize=False, add_generation_prompt=True)
+    inputs = processor(text=text, images=[picture.image()], return_tensors="pt")
+    ids, reply = (
+        inputs["input_ids"][0].tolist(),
+        [one for round_ in engine.stream(chat, SETTINGS) for one in round_.token_ids],
+    )
+    ours = torch.tensor(engine._pair.target.logits(engine._prompter.encode(chat).ids + reply[:-1], len(reply)))
+    with torch.no_grad():
+        exact = transformers.Idefics3ForConditionalGeneration.from_pretrained(model, dtype=torch.float32)
+        theirs = exact(torch.tensor([ids + reply[:-1]]), pixel_values=inputs["pixel_values"]).logits[0, -len(reply) :]
+    distance, same = (ours.softmax(1) - theirs.softmax(1)).abs().sum(1) / 2, (ours.argmax(1) == theirs.argmax(1)).sum()
+    print(
+        f"ids equal: {engine.encode(chat) == ids}; distance {distance.mean():.3f}, at most {distance.max():.3f}; ",
+        end="",
+    )
+    print(f"{same} of {len(reply)} likeliest tokens equal")
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("pictures", nargs="+", type=Path)
     for name in ("server", "gguf", "mmproj"):
-        parser.add_argument(f"--{name}", required=True)
+        parser.add_argument(f"--{name}")
+    parser.add_argument("--check", action="store_true")
     parser.add_argument("--model", default="HuggingFaceTB/SmolVLM-500M-Instruct")
     parser.add_argument("--draft", help="also take turns with this draft, and Auto")
     parser.add_argument("--runner", default="auto")
     args = parser.parse_args()
     engine = draftlight.load(args.model, args.draft, args.runner, 4096)
+    if args.check:
+        for path in args.pictures:
+            check(engine, args.model, Picture.read(path.read_bytes()))
+        return
     flags, speeds = ["--mmproj", args.mmproj, "--ctx-size", "4096", "--parallel", "1"], {}
     before = psutil.Process().memory_info().rss
     with engine, llama_server(args.server, args.gguf, *flags, reply=their_reply) as theirs:

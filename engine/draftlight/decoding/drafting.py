@@ -34,8 +34,13 @@ class Drafting:
     def _offers(self, settings: Settings) -> list[Drafter]:
         return [one for one in self._pair.drafters if one.is_on(settings)] if settings.draft_max != 0 else []
 
-    def prepare(self, text: list[int], position: int, settings: Settings, first: bool = False) -> Iterator[Event]:
-        """Choose the next round's drafters, and let them catch up. A model that does not pay is only probed."""
+    def prepare(
+        self, text: list[int], position: int, settings: Settings, first: bool = False, idle: bool = False
+    ) -> Iterator[Event]:
+        """Choose the next round's drafters, and let them catch up. A model that does not pay is only probed.
+
+        A picture costs far more than a probe may, so such a model looks at one only when `idle`: nobody waits.
+        """
         pacer, self._ready, self._probe_depth = self._pair.pacer, [], 0
         for drafter in self._offers(settings):
             if drafter in self._retired:
@@ -43,6 +48,9 @@ class Drafting:
             if not drafter.free and settings.draft_max is None:
                 if pacer.model_pays():
                     self._probe_depth = max(self._pair.costs.overdue - 1, 0)
+                elif drafter.must_look(text):
+                    if not idle:
+                        continue
                 elif not first and pacer.afford_probe(drafter.unread(text)):
                     self._probe_depth = 1
                 else:

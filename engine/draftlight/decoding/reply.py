@@ -27,7 +27,7 @@ def read_ahead(
         yield from pair.cache.open(prompt, len(prompt), landmarks, cancel)
         yield from prefill(pair.cache.target, prompt[:-1], cancel)
         if not cancel.is_set():
-            yield from Drafting(pair, settings, None, cancel).prepare(prompt, 0, settings, first=True)
+            yield from Drafting(pair, settings, None, cancel).prepare(prompt, 0, settings, first=True, idle=True)
 
 
 def write_reply(

@@ -161,6 +161,17 @@ def test_a_small_smolvlm_draft_gets_the_whole_picture_without_its_tiles(models, 
     assert (len(spans_in(read)), len(encoded)) == (1, 5 + 1)
 
 
+def test_a_resting_draft_looks_at_a_picture_only_while_nobody_waits(models, encoded):
+    auto = Settings(temperature=0, max_tokens=8, lookup=False)
+    with load(models["qwen3.5"], models["qwen3.5"]) as engine:
+        pacer, probes = engine._pair.pacer, []
+        pacer.model_pays, pacer.afford_probe = lambda: False, lambda unread: not probes.append(unread)
+        run(engine, auto, ASKED)
+        assert (len(encoded), probes) == (1, [])
+        list(engine.prefill(ASKED, auto))
+        assert len(encoded) == 2 and run(engine, auto, ASKED).figures.drafted
+
+
 def test_a_draft_with_another_tokenizer_gets_the_picture_in_its_own_form(models, tmp_path):
     draft = with_template(models["qwen3.5"], tmp_path, CHATML)
     swapped = (draft / "tokenizer.json").read_text().replace('"a": 97', '"a": 98').replace('"b": 98', '"b": 97')

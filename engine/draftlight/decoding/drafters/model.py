@@ -19,6 +19,7 @@ from draftlight.runners.sampling import SampledToken, SamplingParams
 from draftlight.runners.tree import ROOT, Tree
 from draftlight.trace.events import Progress, Source
 from draftlight.trace.settings import MAX_DRAFT, Settings
+from draftlight.vision.spans import spans_in
 
 _PRIOR = (-0.7, 0.7, 0.9, 0.5, -0.7)
 _RUNNER_UP_PRIOR = (0.0, 1.3, -0.2, 1.3, -0.2)
@@ -69,6 +70,12 @@ class ModelDrafter(Drafter):
     def unread(self, text: list[int]) -> int:
         own = self.own_tokens(text)
         return len(own) - self.runner.cached(own)
+
+    def must_look(self, text: list[int]) -> bool:
+        if (vision := self.cache.vision) is None:
+            return False
+        own = self.own_tokens(text)
+        return not all(vision.is_encoded(span) for _, span in spans_in(own, self.runner.cached(own)))
 
     def prefill(self, text: list[int], cancel: Event) -> Iterator[Progress]:
         return prefill(self.cache, self.own_tokens(text)[:-1], cancel, draft=True)

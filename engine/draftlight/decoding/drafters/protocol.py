@@ -60,6 +60,10 @@ class Drafter(Guesser, Protocol):
     def unread(self, text: list[int]) -> int:
         """How many tokens it has to read before it can guess."""
 
+    def must_look(self, text: list[int]) -> bool:
+        """Among those is a picture for which it has to run its vision tower."""
+        return False
+
     def prefill(self, text: list[int], cancel: Event) -> Iterator[Progress]: ...
 
     def follow(self, text: list[int], position: int, params: SamplingParams, pacer: Pacer) -> None:
