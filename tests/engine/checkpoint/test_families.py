@@ -33,7 +33,7 @@ def test_a_description_computes_what_transformers_does(tmp_path, name):
         ("gemma4 small", "gemma4", {"num_hidden_layers": 1, "hidden_size": 24, "intermediate_size": 16}),
     ],
 )
-def test_a_model_that_also_reads_images_runs_without_its_reader_and_says_so(tmp_path, name, wrapper, reader):
+def test_a_model_that_also_reads_images_has_the_text_model_and_a_tower_apart(tmp_path, name, wrapper, reader):
     family, options = FAMILIES[name]
     text = build_model(family, **options)
     config = transformers.AutoConfig.for_model(wrapper, text_config=text.config, vision_config=reader)
@@ -43,8 +43,9 @@ def test_a_model_that_also_reads_images_runs_without_its_reader_and_says_so(tmp_
     whole.save_pretrained(tmp_path)
     byte_tokenizer().save_pretrained(tmp_path)
     assert error(tmp_path, text) < 5e-3
-    (notice,) = open_checkpoint(str(tmp_path)).notices
-    assert notice.message == "These parts of the model are not used: its image or sound reader."
+    checkpoint = open_checkpoint(str(tmp_path))
+    assert checkpoint.notices == ()
+    assert checkpoint.tower.tensors.keys() == {key for key in whole.model.state_dict() if "language_model" not in key}
 
 
 def test_the_older_keys_of_the_published_gemma_configs_mean_the_same(tmp_path):

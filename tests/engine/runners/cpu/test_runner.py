@@ -108,7 +108,7 @@ def test_layers_that_forget_read_again_only_the_turn_that_changed(tmp_path, name
         cache = PromptCache(runner)
         for _ in range(2):
             prompts.append(text := text + rng.choices(range(259), k=300))
-            list(prefill(cache, text[:-1], "", threading.Event()))
+            list(prefill(cache, text[:-1], threading.Event()))
             for _ in range(40):
                 guesses = rng.choices(range(259), k=9)
                 runner.score(text, Tree.chain(guesses), SamplingParams(), 0)
