@@ -45,11 +45,11 @@ class RandomTensor(NamedTuple):
     shape: tuple
     kind: str = "F32"
 
-    def floats(self, *_rows):
+    def floats(self, start=0, stop=None):
         if not self.shape:  # The limits of a clipped layer.
             return np.float32([-9 if self.name.endswith("min") else 9])
         noise = np.random.default_rng(0).normal(0, 0.02, 9973).astype(np.float32)
-        return np.resize(noise, self.shape) + ("norm" in self.name)
+        return np.resize(noise, ((stop or self.shape[0]) - start, *self.shape[1:])) + ("norm" in self.name)
 
 
 def main():

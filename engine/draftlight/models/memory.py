@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import NamedTuple
 
 from draftlight.checkpoint.base import Checkpoint
 from draftlight.checkpoint.description import Model
@@ -13,15 +12,13 @@ from draftlight.checkpoint.drafters import TrainedDrafter
 from draftlight.checkpoint.drafters.library import LibraryDrafter
 from draftlight.checkpoint.footprint import Footprint, measure, model_footprint
 from draftlight.models.head_plan import USABLE_WITH_HEAD, long_head, with_short_head
+from draftlight.models.memory_place import PLANNERS, MemoryPlace, memory_place
 from draftlight.models.tower_plan import towers_bytes
-from draftlight.runners.cpu import memory as cpu_memory
-from draftlight.runners.cuda import memory as cuda_memory
 from draftlight.runners.llama_cpp import memory as llama_memory
-from draftlight.runners.llama_cpp.choice import gpus_for, offer
+from draftlight.runners.llama_cpp.choice import offer
 from draftlight.runners.llama_cpp.memory import NAME as LLAMA_CPP
 from draftlight.runners.protocol import SMALLEST_CONTEXT, USABLE, MemoryPlan
 from draftlight.runners.select import auto_runner
-from draftlight.runners.transformers import memory as transformers_memory
 from draftlight.system import devices, machine
 from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.system.sizes import format_size
@@ -44,7 +41,6 @@ _DRAFT_ROOM = 0.3
 """Bytes for each of a target's parameters that its improvements leave for a draft: Llama 1B takes 0.25 of the 8B's."""
 _USABLE_MAPPED = 0.97
 """As `USABLE`, for experts that make way for llama.cpp's cache of them: the system can drop their mapped pages."""
-_PLANNERS = {"cpu": cpu_memory, "cuda": cuda_memory, "transformers": transformers_memory, LLAMA_CPP: llama_memory}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -99,7 +95,7 @@ def released_by(loaded: Sequence[Footprint]) -> int:
     has free on its GPUs is known from before the load.
     """
     held = ((model, auto_runner(model).runner) for model in loaded)
-    plans = (_PLANNERS[used].plan(model, 0, 0) for model, used in held if used not in ("cpu", LLAMA_CPP))
+    plans = (PLANNERS[used].plan(model, 0, 0) for model, used in held if used not in ("cpu", LLAMA_CPP))
     return sum(plan.weights + plan.workspace for plan in plans)
 
 
@@ -154,7 +150,7 @@ def estimate(
 
     The context comes first. What room it leaves goes to the runners' improvements, unless they are to be `frugal`.
     """
-    place = _place(runner, device, released)
+    place = memory_place(runner, device, released)
     need = _without_towers(models, runner, place, context, frugal)
     on_gpu = runner == "cuda" and place.name != "main memory"
     if not (towers := towers_bytes(models, need.plans, on_gpu)):
@@ -170,7 +166,7 @@ def estimate(
 
 
 def _without_towers(
-    models: Sequence[Footprint], runner: str, place: "_Place", context: int | None, frugal: bool
+    models: Sequence[Footprint], runner: str, place: MemoryPlace, context: int | None, frugal: bool
 ) -> MemoryEstimate:
     if context is None:
         context = _largest_context(models, runner, place, _FIRST_CONTEXT, USABLE) or SMALLEST_CONTEXT
@@ -239,49 +235,14 @@ def plan_head_rows(target: Footprint, draft: Footprint, runner: str, context: in
     if long_head(target, draft, runner) is None:
         return 0
     drafting = only_guesses(draft, target)
-    plan = _PLANNERS[runner].plan(draft, min(context, draft.max_context), 0, drafting)
+    plan = PLANNERS[runner].plan(draft, min(context, draft.max_context), 0, drafting)
     room = int(USABLE_WITH_HEAD * machine.main_memory().free) - reserved - plan.total
     return with_short_head(plan, target, draft, drafting, room).head_rows
 
 
-class _Place(NamedTuple):
-    name: str
-    total: int
-    free: int
-    overhead: int
-    """What the runner takes there, whatever the models."""
-    is_cpu: bool = False
-    has_kernels: bool = True
-    """Fewer bits make a draft faster there."""
-    gpu_room: int = 0
-    """What llama.cpp may fill on its GPUs."""
-    has_cards: bool = False
-    """Those have memory of their own."""
-
-
-def _place(runner: str, device: str | None, released: int = 0) -> _Place:
-    main, overhead = machine.main_memory(), _PLANNERS[runner].OVERHEAD
-    if runner == LLAMA_CPP:
-        own = [gpu for gpu in gpus_for(device) if not gpu.integrated]
-        total, free = sum(gpu.total_bytes for gpu in own), sum(gpu.free_bytes for gpu in own)
-        name, room = "GPU and main memory" if own else "main memory", llama_memory.room_on(gpus_for(device))
-        overhead *= 1 + len(own)
-        return _Place(name, main.total + total, main.free + free, overhead, gpu_room=room, has_cards=bool(own))
-    gpus = [] if runner == "cpu" else [gpu for gpu in devices.nvidia_gpus() if gpu.is_allowed_by(device)]
-    if not gpus:
-        is_cpu = device == "cpu" or (device is None and "mps" not in machine.devices())
-        place = _Place("main memory", main.total, main.free, overhead, is_cpu)
-    elif runner == "cuda":
-        gpu = max(gpus, key=lambda gpu: (gpu.capability >= cuda_memory.AMPERE, gpu.free_bytes))
-        has_kernels = gpu.capability >= cuda_memory.AMPERE
-        place = _Place(f"memory on the {gpu.name}", gpu.total_bytes, gpu.free_bytes, overhead, False, has_kernels)
-    else:
-        total, free = sum(gpu.total_bytes for gpu in gpus), sum(gpu.free_bytes for gpu in gpus)
-        place = _Place("GPU and main memory", main.total + total, main.free + free, overhead * len(gpus))
-    return place._replace(free=min(place.total, place.free + released))
-
-
-def _plan(models: Sequence[Footprint], runner: str, place: _Place, context: int, frugal: bool = True) -> MemoryEstimate:
+def _plan(
+    models: Sequence[Footprint], runner: str, place: MemoryPlace, context: int, frugal: bool = True
+) -> MemoryEstimate:
     context = min(context, models[0].max_context)
 
     cheap_draft = bool(models[1:]) and place.has_kernels and only_guesses(models[1], models[0])
@@ -296,7 +257,7 @@ def _plan(models: Sequence[Footprint], runner: str, place: _Place, context: int,
             apart = any(other.runner != "cpu" for other in others) and not models[1].hosted  # In a second process.
             left = place._replace(gpu_room=max(place.gpu_room - llama_memory.OVERHEAD * apart, 0))
             return _llama_plan(model, others, left, min(context, model.max_context), drafting, frugal or number > 0)
-        found: MemoryPlan = _PLANNERS[own].plan(model, min(context, model.max_context), room, drafting)
+        found: MemoryPlan = PLANNERS[own].plan(model, min(context, model.max_context), room, drafting)
         return found
 
     room = int(USABLE * place.free) - place.overhead
@@ -319,7 +280,7 @@ def _plan(models: Sequence[Footprint], runner: str, place: _Place, context: int,
 
 
 def _llama_plan(
-    model: Footprint, drafts: list[MemoryPlan], place: _Place, context: int, drafting: bool, frugal: bool
+    model: Footprint, drafts: list[MemoryPlan], place: MemoryPlace, context: int, drafting: bool, frugal: bool
 ) -> MemoryPlan:
     """A draft that a GPU can take comes first there."""
     room = place.gpu_room - sum(draft.total for draft in drafts if draft.runner != "cpu")
@@ -342,14 +303,14 @@ def _own_runner(model: Footprint, runner: str, is_draft: bool) -> str:
     return LLAMA_CPP if model.needs_llama_cpp else runner if model.tuned or runner == LLAMA_CPP else "transformers"
 
 
-def _largest_context(models: Sequence[Footprint], runner: str, place: _Place, limit: int, share: float = 1) -> int:
+def _largest_context(models: Sequence[Footprint], runner: str, place: MemoryPlace, limit: int, share: float = 1) -> int:
     """0 if not even the smallest fits in that share of the free memory."""
     sizes = range(SMALLEST_CONTEXT, min(limit, 1 << 20) + 1, _STEP)
     fitting = bisect_right(sizes, share * place.free, key=lambda size: _plan(models, runner, place, size).needed)
     return sizes[fitting - 1] if fitting else 0
 
 
-def _spare_context(models: Sequence[Footprint], runner: str, place: _Place) -> int:
+def _spare_context(models: Sequence[Footprint], runner: str, place: MemoryPlace) -> int:
     """The largest that leaves the runners every improvement that they have at `_FIRST_CONTEXT`, so it costs no time."""
     first = _plan(models, runner, place, _FIRST_CONTEXT, frugal=False)
     share = _FILLED_SHARE if runner == LLAMA_CPP and not place.gpu_room else _SPARE_SHARE
@@ -367,7 +328,7 @@ def _choices(need: MemoryEstimate) -> list[MemoryPlan]:
     return [replace(plan, cache=0, workspace=0, gpu_bytes=0) for plan in need.plans]
 
 
-def _note(place: _Place, model: Footprint, plan: MemoryPlan) -> str | None:
+def _note(place: MemoryPlace, model: Footprint, plan: MemoryPlan) -> str | None:
     if plan.runner == LLAMA_CPP:
         behind = place.gpu_room and llama_memory.left_behind(model, plan)
         told = [f"With llama.cpp, {behind} stay in main memory."] if behind else []
@@ -380,7 +341,7 @@ def _note(place: _Place, model: Footprint, plan: MemoryPlan) -> str | None:
 
 
 def _remedy(wanted: int, models: Sequence[Footprint], runner: str, device: str | None) -> str:
-    place = _place(runner, device)
+    place = memory_place(runner, device)
     if context := _largest_context(models, runner, place, wanted):
         return f"A context of {context:,} would fit."
     if len(models) > 1 and (context := _largest_context(models[:1], runner, place, _FIRST_CONTEXT)):

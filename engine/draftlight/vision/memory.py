@@ -11,7 +11,7 @@ LIBRARY_BYTES = 350 * 10**6
 """Of main memory, for torch and transformers, which the CPU runner otherwise does without."""
 MOST_ROWS = 2048
 """Of a picture for Qwen, which is enough for 1920 × 1080 pixels. Its own limit of 16,384 would fill a context."""
-_PIXEL_BYTES = 100 * 10**6
+_PIXEL_BYTES = 200 * 10**6
 """A picture on its way through the processor."""
 _MATRIX_BYTES = {"cpu": 34 / 32, "cuda": 2}
 """For each weight of its layers' matrices, by runner. Elsewhere they are floats."""
