@@ -298,3 +298,12 @@ def test_scanned_pages_become_pictures(tmp_path):
     with pytest.raises(ScanError) as refusal:
         read_attachment(write_pdf(path, [None, None]))
     assert refusal.value.pages == 2
+
+
+def test_a_scanners_stamp_does_not_hide_a_scan(tmp_path):
+    stamped = b"q 300 0 0 300 0 0 cm BI /W 2 /H 2 /BPC 8 /CS /G ID abcd EI Q BT /F 9 Tf 9 9 Td (Scanned by us) Tj ET"
+    found = []
+    for pages in ([stamped, stamped], [stamped, "Some words. " * 8], ["Short", "Words"]):
+        path = write_pdf(tmp_path / "a.pdf", pages)
+        found.append((scan := Scan.within(path, read_attachment(path))) and scan.without_text)
+    assert found == [(1, 2), None, None]

@@ -9,16 +9,18 @@ from typing import cast
 
 from draftlight import DraftlightError
 from draftlight.internal import MAX_PICTURE_BYTES, MAX_PICTURES_A_MESSAGE, Picture, format_size, is_picture
-from draftlight_app.store.attachments.marks import page_without_text
+from draftlight_app.store.attachments.marks import PICTURES, page_without_text
 from draftlight_app.store.attachments.ranges import read_ranges
 from draftlight_app.store.attachments.reading import MAX_BYTES, in_a_child
 from draftlight_app.store.files import read_file
 from draftlight_app.store.pictures import AttachedPicture
-from draftlight_app.store.records import Attachment
+from draftlight_app.store.records import LEFT_OUT, Attachment
 from draftlight_app.store.text import whole_characters
 
 PICTURE_LIMITS = f"Up to {MAX_PICTURES_A_MESSAGE} PNG, JPEG, WebP or GIF pictures."
 _HEAD = 32
+_STAMP = 80
+"""Characters. A scanner may write its name or the date on each page, as text."""
 _OTHER_FORMATS = {
     "an AVIF": rb"....ftyp(.{4})*?avi[fs]",
     "a HEIC": rb"....ftyp(hei[cxms]|hev[cx]|m[is]f1)",
@@ -70,11 +72,14 @@ class Scan:
 
     @classmethod
     def whole(cls, path: Path, pages: int) -> "Scan":
-        """For a `ScanError`."""
         return cls(path, pages, tuple(range(1, pages + 1)))
 
     @classmethod
     def within(cls, path: Path, file: Attachment) -> "Scan | None":
+        if file.pages and PICTURES in file.left_out:
+            ends = (*file.pages[1:], file.text.rindex(LEFT_OUT))
+            if all(end - start <= _STAMP for start, end in zip(file.pages, ends, strict=True)):
+                return cls.whole(path, len(file.pages))
         numbers = (n for n, start in enumerate(file.pages, 1) if file.text.startswith(page_without_text(n), start))
         return cls(path, len(file.pages), found) if (found := tuple(numbers)) else None
 

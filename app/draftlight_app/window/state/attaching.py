@@ -150,7 +150,11 @@ class Attaching:
 
     def _offer_pages(self, scan: Scan, box: Box) -> None:
         blank = len(scan.without_text)
-        what = "no text; it is probably a scan" if blank == scan.pages else f"{count(blank, 'page')} without text"
+        what = (
+            "little or no text; it is probably a scan"
+            if blank == scan.pages
+            else f"{count(blank, 'page')} without text"
+        )
         text = f"{scan.name} has {what}. A model that can see reads such pages as pictures."
         remedy = ("Give Pages as Pictures…", lambda: self.pages_wanted.emit(scan, box))
         self._tell(Alert("attach", text, "warning", remedy, box.chat))
