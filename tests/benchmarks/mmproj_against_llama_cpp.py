@@ -74,15 +74,16 @@ def convert(folder, name):
     return files / "tiny.gguf"
 
 
-def chats(size, seed=0):
+def chats(size, is_tiny, seed=0):
     from support.seeing import picture, user
 
-    first = [user(picture(seed, *size), "What is it?")]
-    later = [*first, {"role": "assistant", "content": "A sea."}, user("And its colours?")]
+    more = "" if is_tiny else " Describe it in several sentences."  # Or a real model's reply is a sample of two tokens.
+    first = [user(picture(seed, *size), f"What is it?{more}")]
+    later = [*first, {"role": "assistant", "content": "A sea."}, user(f"And its colours?{more}")]
     return {
         "with a picture": first,
         "in the turn after": later,
-        "resized": [user(picture(seed, *ODD_SIZE), "What is it?")],
+        "resized": [user(picture(seed, *ODD_SIZE), f"What is it?{more}")],
     }
 
 
@@ -95,7 +96,13 @@ def their_reply(ask, checkpoint, chat, is_tiny):
     for written in ("<image>", "<|vision_start|><|image_pad|><|vision_end|>", "<start_of_image>", "<|image|>"):
         prompt = prompt.replace(written, WRITTEN.get(family, MARKER))
     bias = [[token, False] for token in range(128, 288)] * is_tiny  # It reports only whole characters.
-    options = {"n_predict": REPLY, "temperature": 0, "n_probs": LIKELIEST, "logit_bias": bias, "return_tokens": True}
+    options = {
+        "n_predict": REPLY if is_tiny else 48,
+        "temperature": 0,
+        "n_probs": LIKELIEST,
+        "logit_bias": bias,
+        "return_tokens": True,
+    }
     answer = ask("/completion", prompt={"prompt_string": prompt, "multimodal_data": [url.partition(",")[2]]}, **options)
     tops = [one["top_logprobs"] for one in answer["completion_probabilities"]]
     ids, logs = (np.array([[top[key] for top in row] for row in tops]) for key in ("id", "logprob"))
@@ -125,7 +132,9 @@ def check(binaries, name, folder, path, size, is_tiny):
     if name == "smolvlm":  # llama.cpp needs a token for a blank line after its tiles, which the tiny vocabulary lacks.
         return
     with serving(binaries, path, "--mmproj", checkpoint.mmproj, "-c", str(CONTEXT), "-t", "2") as (ask, _):
-        answers = {title: (chat, their_reply(ask, checkpoint, chat, is_tiny)) for title, chat in chats(size).items()}
+        answers = {
+            title: (chat, their_reply(ask, checkpoint, chat, is_tiny)) for title, chat in chats(size, is_tiny).items()
+        }
     model = checkpoint.model() if is_tiny else None
     with (
         draftlight.load(path, runner="cpu", context=CONTEXT) as from_file,
@@ -137,7 +146,7 @@ def check(binaries, name, folder, path, size, is_tiny):
                 "folder": (on_runner, our_logs(from_folder, chat, reply, ids)),
                 "llama.cpp": (on_runner, logs),
                 "llama.cpp in floats": (closest, logs),
-                "another picture": (closest, our_logs(from_file, chats(size, 1)[title], reply, ids, model)),
+                "another picture": (closest, our_logs(from_file, chats(size, is_tiny, 1)[title], reply, ids, model)),
             }
             apart = {key: np.median(np.abs(one - other)) for key, (one, other) in pairs.items()}
             prompt = from_file.encode(chat)
