@@ -37,6 +37,7 @@ from draftlight.runners.llama_cpp.setup.install import install_llama_cpp
 from draftlight.runners.select import RUNNERS, auto_runner, choose_runner
 from draftlight.runners.state_folder import StateFolder, shrink_states, states_size
 from draftlight.runners.state_pool import Use
+from draftlight.system.errors import PolledEvent
 from draftlight.system.files import keep_aside
 from draftlight.system.folders import folder
 from draftlight.system.idle import is_measuring, on_battery

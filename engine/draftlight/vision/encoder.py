@@ -3,7 +3,6 @@
 import copy
 import functools
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any
@@ -14,7 +13,7 @@ from draftlight.checkpoint.tensors import fingerprint
 from draftlight.checkpoint.tower import Tower
 from draftlight.system.errors import DraftlightError, check_cancel
 from draftlight.system.quiet import quiet
-from draftlight.vision.memory import KEPT_BYTES
+from draftlight.vision.kept import KeptSpans
 from draftlight.vision.picture import Picture, PictureError
 from draftlight.vision.place import Place
 from draftlight.vision.spans import Embeddings, Layout, PictureSpan
@@ -33,8 +32,7 @@ class Encoder:
         self._lock = threading.Lock()
         self._family: Family | None = None
         self._network: Network | None = None
-        self._kept: OrderedDict[int, Embeddings] = OrderedDict()
-        """By a span's key. The least recently used comes first."""
+        self._kept: KeptSpans[Embeddings] = KeptSpans()
         self._processed: tuple[str, Mapping[str, Any]] | None = None
         """The pixels of the picture whose tiles are being encoded."""
 
@@ -59,7 +57,7 @@ class Encoder:
         ]
 
     def is_encoded(self, span: PictureSpan) -> bool:
-        return span.key in self._kept
+        return span in self._kept
 
     def encode(self, span: PictureSpan, cancel: threading.Event | None = None) -> None:
         family = self._get_family()
@@ -78,9 +76,7 @@ class Encoder:
                 raise ValueError("its result is not a number")
         if span.part == sum(isinstance(one, PictureSpan) for one in self.layout(span.picture)) - 1:
             self._processed = None
-        while self._kept and sum(kept.nbytes for kept in self._kept.values()) + rows.nbytes > KEPT_BYTES:
-            self._kept.popitem(last=False)
-        self._kept[span.key] = rows
+        self._kept.add(span, rows, rows.nbytes)
 
     def clear(self) -> None:
         self._kept.clear()
@@ -91,10 +87,7 @@ class Encoder:
         self._network = None
 
     def _embeddings(self, span: PictureSpan) -> Embeddings:
-        if not self.is_encoded(span):
-            self.encode(span)
-        self._kept.move_to_end(span.key)
-        return self._kept[span.key]
+        return self._kept.get(span, self.encode)
 
     def _get_family(self) -> "Family":
         with self._lock:

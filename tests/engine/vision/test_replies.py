@@ -18,7 +18,7 @@ from draftlight.models.source import open_checkpoint
 from draftlight.runners.cpu import reference
 from draftlight.runners.sampling import SamplingParams
 from draftlight.runners.tree import Tree
-from draftlight.vision import encoder, network
+from draftlight.vision import kept, network
 from draftlight.vision.spans import spans_in
 from support.chats import SAMPLED, Reply, folder, save, words
 from support.drafters import Pair, build_drafter
@@ -111,7 +111,7 @@ def test_a_picture_is_encoded_once_and_another_of_its_size_gets_its_own_rows(mod
 def test_rows_that_made_way_are_encoded_again(models, monkeypatch):
     with load(models["smolvlm"]) as engine:
         whole = Reply(engine, ASKED).tokens
-        monkeypatch.setattr(encoder, "KEPT_BYTES", 0)
+        monkeypatch.setattr(kept, "KEPT_BYTES", 0)
         engine.forget()
         assert Reply(engine, ASKED).tokens == whole
 
@@ -247,11 +247,11 @@ def test_old_turns_make_way_with_their_pictures(models):
     chat = [one for n in range(8) for one in (user(picture(n), "?"), {"role": "assistant", "content": "."})][:-1]
     with load(models["smolvlm"], context=512) as engine:
         trace = run(engine, Settings(max_tokens=2), chat)
-        kept = [span.picture for _, span in spans_in(engine._pair.cache.target.text) if not span.part]
+        left = [span.picture for _, span in spans_in(engine._pair.cache.target.text) if not span.part]
         with pytest.raises(draftlight.PromptTooLongError):
             run(engine, Settings(), [user(*map(picture, range(7)))])
     assert [notice.kind for notice in trace.notices] == ["history"]
-    assert 1 < len(kept) < 5 and kept == [picture(n) for n in range(8 - len(kept), 8)]
+    assert 1 < len(left) < 5 and left == [picture(n) for n in range(8 - len(left), 8)]
 
 
 @pytest.mark.parametrize(

@@ -4,11 +4,11 @@ import asyncio
 import contextlib
 import logging
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from draftlight import CancelledError, DraftlightError, EngineInfo, Notice, Progress
-from draftlight.internal import Use, is_measuring, on_battery, prompt_cache
+from draftlight.internal import PolledEvent, Use, is_measuring, on_battery, prompt_cache
 from draftlight_app.store import Message, Preferences, Store, StoreError, Unsent
 from draftlight_app.tools import State, Toolbox
 from draftlight_app.turn import Request
@@ -27,17 +27,6 @@ _SENTENCE_ENDS, _PASTED = tuple(".?!:\n。？！؟"), 80  # noqa: RUF001
 """Typing is read at once if it ends so, or has grown by so many characters."""
 _ON, _CAP = "window.read_ahead", "window.states_cap"
 _log = logging.getLogger(__name__)
-
-
-class _Unless(threading.Event):
-    """Set when `cancel` is, unless the work is `spared`."""
-
-    def __init__(self, cancel: threading.Event, spared: Callable[[], bool]) -> None:
-        super().__init__()
-        self._cancel, self._spared = cancel, spared
-
-    def is_set(self) -> bool:
-        return self._cancel.is_set() and not self._spared()
 
 
 class ReadAhead:
@@ -176,7 +165,8 @@ class ReadAhead:
                 return False
             use = Use(request.states, unsent, gentle or not unsent or others_wait)
             with prompt_cache(self._worker.engine).using(use):
-                for event in request.read_ahead(self._worker.engine, _Unless(cancel, lambda: self._needs(pictures))):
+                stop = PolledEvent(lambda: cancel.is_set() and not self._needs(pictures))
+                for event in request.read_ahead(self._worker.engine, stop):
                     emit(event)
                     if cancel.is_set() or _why_not():
                         return False

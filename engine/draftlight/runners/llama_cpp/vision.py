@@ -7,7 +7,6 @@ without weights, counts a picture's rows, and so waits for neither.
 import functools
 import logging
 import threading
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import count
@@ -22,7 +21,7 @@ from draftlight.system.errors import DraftlightError, NotEnoughMemoryError
 from draftlight.system.llama_cpp import library
 from draftlight.system.llama_cpp.facts import Encoded
 from draftlight.system.remote import Remote
-from draftlight.vision.memory import KEPT_BYTES
+from draftlight.vision.kept import KeptSpans
 from draftlight.vision.picture import Picture, PictureError
 from draftlight.vision.spans import Layout, PictureSpan
 
@@ -99,8 +98,7 @@ class LlamaVision:
         self._source = f"mtmd {library.installation().version} {fingerprint([checkpoint.mmproj])} {size.most_rows}"
         self._layouts: dict[tuple[int, int], tuple[list[str | int], bool, int]] = {}
         """By a picture's size: its texts and the lengths of its spans, and the tower's `facts`."""
-        self._kept: OrderedDict[int, Encoded] = OrderedDict()
-        """By a span's key. The least recently used comes first."""
+        self._kept: KeptSpans[Encoded] = KeptSpans()
 
     def layout(self, picture: Picture) -> Layout:
         size = picture.width, picture.height
@@ -125,7 +123,7 @@ class LlamaVision:
         return [piece if isinstance(piece, str) else span(part=next(parts), length=piece) for piece in pieces]
 
     def is_encoded(self, span: PictureSpan) -> bool:
-        return span.key in self._kept
+        return span in self._kept
 
     def encode(self, span: PictureSpan, cancel: threading.Event | None = None) -> None:
         with self.tower.running(cancel) as tower:
@@ -136,15 +134,10 @@ class LlamaVision:
         if len(found.rows) != span.length or not np.isfinite(found.rows).all():
             what = "no numbers" if len(found.rows) == span.length else f"{len(found.rows)} rows, not {span.length}"
             raise DraftlightError(f"The vision tower of {self._name} gives {what}. Its mmproj file may be damaged.")
-        while self._kept and sum(one.rows.nbytes for one in (found, *self._kept.values())) > KEPT_BYTES:
-            self._kept.popitem(last=False)
-        self._kept[span.key] = found
+        self._kept.add(span, found, found.rows.nbytes)
 
     def encoded(self, span: PictureSpan) -> Encoded:
-        if not self.is_encoded(span):
-            self.encode(span)
-        self._kept.move_to_end(span.key)
-        return self._kept[span.key]
+        return self._kept.get(span, self.encode)
 
     def clear(self) -> None:
         self._kept.clear()

@@ -19,6 +19,7 @@ from draftlight.runners.sampling import SamplingParams
 from draftlight.runners.state import State
 from draftlight.runners.tree import Tree
 from draftlight.system.llama_cpp import library
+from draftlight.vision import kept
 from draftlight.vision.picture import PictureError
 from draftlight.vision.spans import PictureSpan, spans_in
 from support.chats import Reply, folder, save
@@ -162,9 +163,9 @@ def test_the_tower_stops_crashes_and_rests_without_harm_to_the_model(tiny, monke
         with pytest.raises(PictureError, match="1,000 × 2 pixels is too narrow"):
             sight.layout(picture(0, 1000, 2))
         monkeypatch.setattr(vision, "IDLE_SECONDS", 0.05)
-        monkeypatch.setattr(vision, "KEPT_BYTES", 1)
+        monkeypatch.setattr(kept, "KEPT_BYTES", 1)
         sight.encode(span)
-        assert list(sight._kept) == [span.key]
+        assert list(sight._kept._by_key) == [span.key]
         while sight.tower._remote:
             time.sleep(0.01)
         again = Reply(engine, CHATS["one"], settings=GREEDY)
